@@ -1,0 +1,1 @@
+//! Configuration releases pushed to every instance.

@@ -1,0 +1,116 @@
+//! Settings for a client, and asking a server for its status without a session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::handle::Client;
+use super::link::{Link, Wire};
+use super::machine::SessionMachine;
+use crate::protocol::{Hello, Response};
+use crate::transport::Transport;
+use crate::{Error, Result, Status};
+
+const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Settings for a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    transport: Arc<dyn Transport>,
+    servers: Vec<String>,
+    session_timeout: Duration,
+    connect_timeout: Duration,
+    logins: Vec<Bytes>,
+}
+
+impl ClientBuilder {
+    /// A client of the ensemble at `servers`, a comma-separated list of `host:port`.
+    pub fn new(transport: Arc<dyn Transport>, servers: &str) -> Self {
+        let servers = servers.split(',').map(str::trim).filter(|server| !server.is_empty());
+        Self {
+            transport,
+            servers: servers.map(str::to_owned).collect(),
+            session_timeout: DEFAULT_SESSION_TIMEOUT,
+            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+            logins: Vec::new(),
+        }
+    }
+
+    /// How long the ensemble keeps the session, its ephemeral nodes and its locks once it stops
+    /// hearing from this client. The server keeps it within its bounds. Default: 10 s.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.session_timeout = timeout.max(Duration::from_millis(300));
+        self
+    }
+
+    /// How long a call waits while the client has no session, at the start or after an expiry,
+    /// before it fails with [`Error::Unavailable`]. Default: 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = timeout.min(MAX_CONNECT_TIMEOUT);
+        self
+    }
+
+    /// Logs in under the `digest` scheme on every connection. May be called more than once.
+    pub fn login(mut self, user: &str, password: &str) -> Self {
+        self.logins.push(format!("{user}:{password}").into());
+        self
+    }
+
+    /// Starts the client and waits until it has a session.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`], saying what each server did, after the connect timeout.
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops the client.
+    pub async fn connect(self) -> Result<Client> {
+        let client = self.connect_lazily()?;
+        client.session().await?;
+        Ok(client)
+    }
+
+    /// Starts the client without waiting for a server. It keeps trying in the background.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] if the list of servers is empty.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn connect_lazily(self) -> Result<Client> {
+        if self.servers.is_empty() {
+            let cause = "the list of servers is empty; give one or more as host:port".to_owned();
+            return Err(Error::Unavailable { cause });
+        }
+        let machine = SessionMachine::new(self.session_timeout, self.logins);
+        Ok(Client::start(machine, Link::new(self.transport, self.servers), self.connect_timeout))
+    }
+}
+
+/// Asks the server at `address` about itself. This needs no session and no majority.
+///
+/// # Errors
+/// [`Error::Unavailable`] if it does not answer within two seconds.
+///
+/// # Cancel safety
+/// It changes nothing.
+pub async fn status(transport: &dyn Transport, address: &str) -> Result<Status> {
+    let ask = async {
+        let mut wire = Wire::dial(transport, address).await?;
+        wire.writer.push(&Hello::Status);
+        wire.writer.flush().await?;
+        wire.reader.next().await
+    };
+    let cause = match tokio::time::timeout(STATUS_TIMEOUT, ask).await {
+        Ok(Ok(Response::Status(status))) => return Ok(*status),
+        Ok(Ok(Response::Farewell(reason))) => reason.to_string(),
+        Ok(Ok(_)) => "it sent a frame out of turn".to_owned(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "no answer".to_owned(),
+    };
+    Err(Error::Unavailable { cause: format!("{address}: {cause}") })
+}

@@ -1,0 +1,89 @@
+//! What a server says about itself.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::ids::{Epoch, ServerId, Zxid};
+
+/// A server's part in its ensemble.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// It has no leader, and serves nothing.
+    Looking,
+    /// It replicates the leader's writes and votes on them.
+    Following,
+    /// It orders all writes.
+    Leading,
+    /// It replicates the leader's writes and has no vote.
+    Observing,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Looking => "looking",
+            Self::Following => "following",
+            Self::Leading => "leading",
+            Self::Observing => "observing",
+        })
+    }
+}
+
+/// One server of the ensemble, as another server knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its id.
+    pub id: ServerId,
+    /// Whether it counts toward a majority.
+    pub is_voter: bool,
+    /// Where clients reach it, if configured.
+    pub client_address: Option<String>,
+    /// The last write on its disk. Only its leader knows.
+    pub acknowledged: Option<Zxid>,
+}
+
+/// One server's state at one moment. A server answers this even without a majority.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The server's id.
+    pub id: ServerId,
+    /// Its role.
+    pub role: Role,
+    /// Whether it has caught up with a leader that has a majority, and so takes clients.
+    pub is_serving: bool,
+    /// The leader it knows of.
+    pub leader: Option<ServerId>,
+    /// The epoch of the last leader it caught up with.
+    pub epoch: Epoch,
+    /// The last write it has applied.
+    pub zxid: Zxid,
+    /// A checksum of its tree; equal on all servers at one zxid.
+    pub digest: u64,
+    /// Nodes in the tree.
+    pub nodes: u64,
+    /// Ephemeral nodes in the tree.
+    pub ephemerals: u64,
+    /// Bytes of paths and values in the tree.
+    pub data_bytes: u64,
+    /// Sessions in the whole ensemble.
+    pub sessions: u64,
+    /// Clients connected to this server.
+    pub connections: u64,
+    /// Watches set on this server.
+    pub watches: u64,
+    /// Reads this server has answered since it started.
+    pub reads: u64,
+    /// Writes this server has answered since it started.
+    pub writes: u64,
+    /// Elections this server has entered since it started.
+    pub elections: u64,
+    /// Sessions this server has expired, as leader, since it started.
+    pub expired_sessions: u64,
+    /// Every server of the ensemble, this one included.
+    pub members: Vec<Member>,
+}

@@ -1,0 +1,368 @@
+//! Positional CBOR. A struct is an array of its fields; an enum is an array that starts with
+//! its variant's number. Readers skip fields at the end that they do not know, so formats can
+//! grow.
+//!
+//! This sits on ciborium's header layer rather than serde, which is three times slower here
+//! and cannot bound an allocation by the input that remains.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ciborium_ll::{Decoder, Encoder, Header, simple};
+
+/// The input is not the expected value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed message: expected {0}")]
+pub struct Malformed(pub &'static str);
+
+/// A value with a CBOR form.
+pub trait Cbor: Sized {
+    /// Appends the value to `out`.
+    fn encode(&self, out: &mut Vec<u8>);
+
+    /// Takes one value from the front of `input`.
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed>;
+
+    /// The value's encoding.
+    fn to_cbor(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(256);
+        self.encode(&mut out);
+        out
+    }
+
+    /// Reads a value that fills `input`.
+    fn from_cbor(mut input: &[u8]) -> Result<Self, Malformed> {
+        let value = Self::decode(&mut input)?;
+        input.is_empty().then_some(value).ok_or(Malformed("nothing after the value"))
+    }
+}
+
+const NULL: u8 = 0xf6;
+
+#[inline]
+fn put(header: Header, out: &mut Vec<u8>) {
+    Encoder::from(out).push(header).expect("writing to a vector cannot fail");
+}
+
+#[inline]
+fn take(input: &mut &[u8]) -> Result<Header, Malformed> {
+    Decoder::from(input).pull().map_err(|_| Malformed("more input"))
+}
+
+fn take_exactly<'a>(len: usize, input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    input.split_off(..len).ok_or(Malformed("as many bytes as announced"))
+}
+
+/// Starts an array of `len` items.
+#[inline]
+pub fn put_array(len: usize, out: &mut Vec<u8>) {
+    put(Header::Array(Some(len)), out);
+}
+
+/// Appends a text string.
+pub fn put_text(text: &str, out: &mut Vec<u8>) {
+    put(Header::Text(Some(text.len())), out);
+    out.extend_from_slice(text.as_bytes());
+}
+
+/// Takes a text string without copying it.
+pub fn take_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
+    let Header::Text(Some(len)) = take(input)? else { return Err(Malformed("text")) };
+    str::from_utf8(take_exactly(len, input)?).map_err(|_| Malformed("UTF-8"))
+}
+
+fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    put(Header::Bytes(Some(bytes.len())), out);
+    out.extend_from_slice(bytes);
+}
+
+fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let Header::Bytes(Some(len)) = take(input)? else { return Err(Malformed("a byte string")) };
+    take_exactly(len, input)
+}
+
+/// The items of an array that are still to be read.
+pub struct Fields(usize);
+
+impl Fields {
+    /// Starts reading an array.
+    #[inline]
+    pub fn begin(input: &mut &[u8]) -> Result<Self, Malformed> {
+        match take(input)? {
+            Header::Array(Some(len)) if len <= input.len() => Ok(Self(len)),
+            _ => Err(Malformed("an array")),
+        }
+    }
+
+    /// Reads the next item.
+    #[inline]
+    pub fn next<T: Cbor>(&mut self, input: &mut &[u8]) -> Result<T, Malformed> {
+        self.0 = self.0.checked_sub(1).ok_or(Malformed("another field"))?;
+        T::decode(input)
+    }
+
+    /// Skips the items that a later version added.
+    #[inline]
+    pub fn end(mut self, input: &mut &[u8]) -> Result<(), Malformed> {
+        while self.0 > 0 {
+            self.0 -= 1;
+            match take(input)? {
+                Header::Array(Some(len)) => self.0 = self.0.saturating_add(len),
+                Header::Bytes(Some(len)) | Header::Text(Some(len)) => {
+                    drop(take_exactly(len, input)?)
+                }
+                Header::Positive(_) | Header::Negative(_) | Header::Simple(_) => {}
+                _ => return Err(Malformed("an array, string, integer or simple value")),
+            }
+        }
+        Ok(())
+    }
+}
+
+macro_rules! unsigned {
+    ($($type:ty),*) => {$(
+        impl Cbor for $type {
+            #[inline]
+            fn encode(&self, out: &mut Vec<u8>) {
+                put(Header::Positive((*self).into()), out);
+            }
+
+            #[inline]
+            fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+                match take(input)? {
+                    Header::Positive(n) => n.try_into().map_err(|_| Malformed("a smaller number")),
+                    _ => Err(Malformed("a number")),
+                }
+            }
+        }
+    )*};
+}
+unsigned!(u32, u64);
+
+impl Cbor for i64 {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put(u64::try_from(*self).map_or(Header::Negative(!*self as u64), Header::Positive), out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let number = match take(input)? {
+            Header::Positive(n) => i64::try_from(n).ok(),
+            Header::Negative(n) => i64::try_from(n).ok().map(|n| !n),
+            _ => None,
+        };
+        number.ok_or(Malformed("a signed 64-bit number"))
+    }
+}
+
+impl Cbor for bool {
+    #[inline]
+    fn encode(&self, out: &mut Vec<u8>) {
+        put(Header::Simple(if *self { simple::TRUE } else { simple::FALSE }), out);
+    }
+
+    #[inline]
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        match take(input)? {
+            Header::Simple(simple::TRUE) => Ok(true),
+            Header::Simple(simple::FALSE) => Ok(false),
+            _ => Err(Malformed("true or false")),
+        }
+    }
+}
+
+impl Cbor for String {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_text(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        take_text(input).map(str::to_owned)
+    }
+}
+
+impl Cbor for Bytes {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_bytes(self, out);
+    }
+
+    /// Copies, so that a value kept in the tree does not pin a whole network buffer.
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        take_bytes(input).map(Bytes::copy_from_slice)
+    }
+}
+
+impl<const N: usize> Cbor for [u8; N] {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_bytes(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        take_bytes(input)?.try_into().map_err(|_| Malformed("a byte string of fixed length"))
+    }
+}
+
+impl<T: Cbor> Cbor for Option<T> {
+    #[inline]
+    fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Some(value) => value.encode(out),
+            None => out.push(NULL),
+        }
+    }
+
+    #[inline]
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        match input.split_first() {
+            Some((&NULL, rest)) => {
+                *input = rest;
+                Ok(None)
+            }
+            _ => T::decode(input).map(Some),
+        }
+    }
+}
+
+fn put_items<T: Cbor>(items: &[T], out: &mut Vec<u8>) {
+    put_array(items.len(), out);
+    items.iter().for_each(|item| item.encode(out));
+}
+
+impl<T: Cbor> Cbor for Vec<T> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_items(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let Fields(len) = Fields::begin(input)?;
+        // The announced length is unchecked, so only items that really decode take memory.
+        let mut items = Vec::with_capacity(len.min(64));
+        for _ in 0..len {
+            items.push(T::decode(input)?);
+        }
+        Ok(items)
+    }
+}
+
+impl<T: Cbor> Cbor for Arc<[T]> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_items(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Vec::decode(input).map(Self::from)
+    }
+}
+
+impl<T: Cbor> Cbor for Box<T> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        T::encode(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        T::decode(input).map(Box::new)
+    }
+}
+
+/// Encodes each listed one-field tuple struct as its field.
+macro_rules! cbor_newtype {
+    ($($name:ident),*) => {$(
+        impl $crate::protocol::codec::Cbor for $name {
+            #[inline]
+            fn encode(&self, out: &mut Vec<u8>) {
+                $crate::protocol::codec::Cbor::encode(&self.0, out);
+            }
+
+            #[inline]
+            fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
+                $crate::protocol::codec::Cbor::decode(input).map(Self)
+            }
+        }
+    )*};
+}
+
+/// Encodes a struct as an array of the listed fields. The order is part of the format.
+macro_rules! cbor_struct {
+    ($name:ident { $($field:ident),* $(,)? }) => {
+        impl $crate::protocol::codec::Cbor for $name {
+            fn encode(&self, out: &mut Vec<u8>) {
+                $crate::protocol::codec::put_array([$(stringify!($field)),*].len(), out);
+                $($crate::protocol::codec::Cbor::encode(&self.$field, out);)*
+            }
+
+            fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
+                let mut fields = $crate::protocol::codec::Fields::begin(input)?;
+                let value = Self { $($field: fields.next(input)?),* };
+                fields.end(input)?;
+                Ok(value)
+            }
+        }
+    };
+}
+
+/// Encodes an enum as an array of the variant's number and its listed fields.
+macro_rules! cbor_enum {
+    ($name:ident {
+        $($tag:literal => $variant:ident $(($($item:ident),*))? $({ $($field:ident),* })?),* $(,)?
+    }) => {
+        impl $crate::protocol::codec::Cbor for $name {
+            fn encode(&self, out: &mut Vec<u8>) {
+                use $crate::protocol::codec::{Cbor, put_array};
+                match self {$(
+                    Self::$variant $(($($item),*))? $({ $($field),* })? => {
+                        let names = ["tag" $($(, stringify!($item))*)? $($(, stringify!($field))*)?];
+                        put_array(names.len(), out);
+                        <u32 as Cbor>::encode(&$tag, out);
+                        $($(Cbor::encode($item, out);)*)?
+                        $($(Cbor::encode($field, out);)*)?
+                    }
+                )*}
+            }
+
+            fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
+                use $crate::protocol::codec::{Fields, Malformed};
+                let mut fields = Fields::begin(input)?;
+                let value = match fields.next::<u32>(input)? {
+                    $($tag => {
+                        $($(let $item = fields.next(input)?;)*)?
+                        $($(let $field = fields.next(input)?;)*)?
+                        Self::$variant $(($($item),*))? $({ $($field),* })?
+                    })*
+                    _ => return Err(Malformed(concat!("a known kind of ", stringify!($name)))),
+                };
+                fields.end(input)?;
+                Ok(value)
+            }
+        }
+    };
+}
+
+pub(crate) use {cbor_enum, cbor_newtype, cbor_struct};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq)]
+    struct Old {
+        first: i64,
+    }
+    struct New {
+        first: i64,
+        added: Vec<Option<String>>,
+    }
+    cbor_struct!(Old { first });
+    cbor_struct!(New { first, added });
+
+    #[test]
+    fn an_old_reader_skips_new_fields() {
+        let new = New { first: i64::MIN, added: vec![Some("x".into()), None] };
+        assert_eq!(Old::from_cbor(&new.to_cbor()), Ok(Old { first: i64::MIN }));
+    }
+
+    #[test]
+    fn a_length_beyond_the_input_is_refused() {
+        let huge = [0xff; 8];
+        assert!(Vec::<u64>::from_cbor(&[&[0x9b][..], &huge].concat()).is_err());
+        assert!(Bytes::from_cbor(&[&[0x5b][..], &huge].concat()).is_err());
+    }
+}

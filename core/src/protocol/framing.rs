@@ -1,0 +1,107 @@
+//! Frames on a stream: a four-byte big-endian length, then that many bytes of CBOR.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::codec::Cbor;
+use crate::transport::{Reader, Writer};
+
+const LENGTH_BYTES: usize = 4;
+const MIN_READ_BYTES: usize = 2 << 10;
+const MAX_READ_BYTES: usize = 128 << 10;
+
+/// Appends `value` to `out` as one frame.
+pub fn put_frame(value: &impl Cbor, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.extend_from_slice(&[0; LENGTH_BYTES]);
+    value.encode(out);
+    let length = (out.len() - start - LENGTH_BYTES) as u32;
+    out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
+}
+
+/// Reads frames. Memory grows only with bytes that have really arrived.
+pub struct FrameReader {
+    reader: Reader,
+    buffer: BytesMut,
+    max_frame_bytes: usize,
+    read_bytes: usize,
+}
+
+impl FrameReader {
+    /// Reads from `reader`, refusing frames over `max_frame_bytes`.
+    pub fn new(reader: Reader, max_frame_bytes: usize) -> Self {
+        Self { reader, buffer: BytesMut::new(), max_frame_bytes, read_bytes: MIN_READ_BYTES }
+    }
+
+    /// The next frame, if it has already arrived whole.
+    pub fn buffered<T: Cbor>(&mut self) -> io::Result<Option<T>> {
+        let Some((length, rest)) = self.buffer.split_first_chunk::<LENGTH_BYTES>() else {
+            return Ok(None);
+        };
+        let (length, limit) = (u32::from_be_bytes(*length) as usize, self.max_frame_bytes);
+        if length > limit {
+            let message = format!("a frame of {length} bytes is over the limit of {limit}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let value =
+            T::from_cbor(body).map_err(|e| io::Error::new(io::ErrorKind::InvalidData, e))?;
+        self.buffer.advance(LENGTH_BYTES + length);
+        Ok(Some(value))
+    }
+
+    /// Waits for the next frame. Cancel safe.
+    pub async fn next<T: Cbor>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(value) = self.buffered()? {
+                return Ok(value);
+            }
+            self.buffer.reserve(self.read_bytes);
+            match self.reader.read_buf(&mut self.buffer).await? {
+                0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stream ended")),
+                // Busy streams read in large batches; idle ones keep a small buffer.
+                read => self.read_bytes = (read * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES),
+            }
+        }
+    }
+}
+
+/// Gathers frames, so that many go out in one write.
+pub struct FrameWriter {
+    writer: Writer,
+    buffer: Vec<u8>,
+    written: usize,
+}
+
+impl FrameWriter {
+    /// Writes to `writer`.
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, buffer: Vec::new(), written: 0 }
+    }
+
+    /// Queues one frame.
+    pub fn push(&mut self, value: &impl Cbor) {
+        put_frame(value, &mut self.buffer);
+    }
+
+    /// How many bytes are queued.
+    pub fn queued_bytes(&self) -> usize {
+        self.buffer.len() - self.written
+    }
+
+    /// Hands everything queued to the stream. Cancel safe: a later call goes on where this stopped.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while self.written < self.buffer.len() {
+            match self.writer.write(&self.buffer[self.written..]).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => self.written += written,
+            }
+        }
+        self.written = 0;
+        self.buffer.clear();
+        self.buffer.shrink_to(MAX_READ_BYTES * 4);
+        Ok(())
+    }
+}

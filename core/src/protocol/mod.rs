@@ -1,0 +1,10 @@
+//! The native wire protocol: length-prefixed frames of positional CBOR.
+
+#![allow(missing_docs, reason = "hidden from the promised API")]
+
+pub mod codec;
+pub mod framing;
+mod messages;
+mod model_codec;
+
+pub use messages::*;

@@ -1,0 +1,1 @@
+//! Service registry, discovery and load balancing.

@@ -1,0 +1,1 @@
+//! Master election and group membership.

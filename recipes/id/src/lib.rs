@@ -1,0 +1,1 @@
+//! IDs that never repeat.

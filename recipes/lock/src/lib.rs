@@ -1,0 +1,1 @@
+//! Fair distributed locks with fencing tokens.

@@ -1,0 +1,1 @@
+//! A local copy of a subtree that stays current.

@@ -1,0 +1,1 @@
+//! A distributed work queue with at-least-once delivery.

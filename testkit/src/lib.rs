@@ -1,0 +1,1 @@
+//! A real zabra ensemble inside a test.

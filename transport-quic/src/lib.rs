@@ -1,0 +1,1 @@
+//! Connects to a zabra ensemble over QUIC.

@@ -1,0 +1,1 @@
+//! ZooKeeper's client protocol, configuration and data for zabra.
