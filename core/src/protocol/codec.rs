@@ -109,7 +109,7 @@ impl Fields {
             match take(input)? {
                 Header::Array(Some(len)) => self.0 = self.0.saturating_add(len),
                 Header::Bytes(Some(len)) | Header::Text(Some(len)) => {
-                    drop(take_exactly(len, input)?)
+                    take_exactly(len, input)?;
                 }
                 Header::Positive(_) | Header::Negative(_) | Header::Simple(_) => {}
                 _ => return Err(Malformed("an array, string, integer or simple value")),
