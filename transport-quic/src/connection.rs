@@ -1,0 +1,151 @@
+//! A QUIC connection as the core sees it, with errors that name their cause.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use quinn::{ConnectionError, ReadError, RecvStream, SendStream, TransportErrorCode, WriteError};
+use rustls::AlertDescription;
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use zabra_core::transport::{Connection, Reader, Writer};
+
+use crate::dial::canonical;
+use crate::remote::Probe;
+use crate::verify::name_in;
+
+pub(crate) struct QuicConnection {
+    connection: quinn::Connection,
+    probe: Option<Probe>,
+    /// Whether a CA vouched for the other side's certificate, if it showed one.
+    is_verified: bool,
+}
+
+impl QuicConnection {
+    pub fn new(connection: quinn::Connection, probe: Option<Probe>, is_verified: bool) -> Self {
+        Self { connection, probe, is_verified }
+    }
+}
+
+#[async_trait]
+impl Connection for QuicConnection {
+    async fn open(&self) -> io::Result<(Reader, Writer)> {
+        self.connection.open_bi().await.map(halves).map_err(|error| explain(&error))
+    }
+
+    async fn accept(&self) -> io::Result<(Reader, Writer)> {
+        self.connection.accept_bi().await.map(halves).map_err(|error| explain(&error))
+    }
+
+    fn remote_address(&self) -> SocketAddr {
+        canonical(self.connection.remote_address())
+    }
+
+    fn certified_name(&self) -> Option<String> {
+        let identity = self.connection.peer_identity().filter(|_| self.is_verified)?;
+        name_in(identity.downcast_ref::<Vec<CertificateDer<'static>>>()?.first()?)
+    }
+
+    fn is_refused(&self) -> bool {
+        self.probe.as_ref().is_some_and(Probe::is_refused)
+    }
+
+    fn close(&self) {
+        self.connection.close(0u32.into(), b"");
+    }
+}
+
+fn halves((send, receive): (SendStream, RecvStream)) -> (Reader, Writer) {
+    if send.id().index() == 0 {
+        // This fails only on a stream that has ended, which its first write reports.
+        let _ = send.set_priority(1);
+    }
+    (Box::new(Receiving(receive)), Box::new(Sending(send)))
+}
+
+/// Says why a connection ended and, where the user can act, what to do.
+pub(crate) fn explain(error: &ConnectionError) -> io::Error {
+    let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());
+    let is_tls = |code: TransportErrorCode| u64::from(code) >> 8 == 1;
+    let (kind, message) = match error {
+        ConnectionError::TransportError(ours) if is_tls(ours.code) => (
+            ErrorKind::PermissionDenied,
+            format!("it is not trusted ({}); check that both sides use one CA", ours.reason),
+        ),
+        ConnectionError::ConnectionClosed(theirs) => match theirs.error_code {
+            TransportErrorCode::CONNECTION_REFUSED => {
+                (ErrorKind::ConnectionRefused, "it is full or stopping; try again".to_owned())
+            }
+            code if code == alert(AlertDescription::NoApplicationProtocol) => (
+                ErrorKind::PermissionDenied,
+                "it speaks another protocol; check the port (clients and peers each have their \
+                 own) and the versions"
+                    .to_owned(),
+            ),
+            code if code == alert(AlertDescription::CertificateRequired) => (
+                ErrorKind::PermissionDenied,
+                "it requires a certificate; give one from its CA (ZABRA_CERT, ZABRA_KEY)"
+                    .to_owned(),
+            ),
+            code if is_tls(code) => (
+                ErrorKind::PermissionDenied,
+                format!(
+                    "it rejected our certificate ({:?}); use one from its CA",
+                    String::from_utf8_lossy(&theirs.reason)
+                ),
+            ),
+            _ => (ErrorKind::ConnectionAborted, "it aborted the connection".to_owned()),
+        },
+        ConnectionError::ApplicationClosed(_) => {
+            (ErrorKind::ConnectionAborted, "it closed the connection".to_owned())
+        }
+        ConnectionError::Reset => {
+            (ErrorKind::ConnectionReset, "it restarted, or forgot the connection".to_owned())
+        }
+        ConnectionError::TimedOut => {
+            (ErrorKind::TimedOut, "it went silent; check that UDP gets through".to_owned())
+        }
+        other => (ErrorKind::ConnectionAborted, format!("the connection ended: {other}")),
+    };
+    io::Error::new(kind, message)
+}
+
+struct Receiving(RecvStream);
+
+impl AsyncRead for Receiving {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.0.poll_read_buf(context, buffer).map_err(|error| match error {
+            ReadError::ConnectionLost(cause) => explain(&cause),
+            other => other.into(),
+        })
+    }
+}
+
+struct Sending(SendStream);
+
+impl AsyncWrite for Sending {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        SendStream::poll_write(Pin::new(&mut self.0), context, bytes).map_err(|error| match error {
+            WriteError::ConnectionLost(cause) => explain(&cause),
+            other => other.into(),
+        })
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,110 @@
+//! Taking callers on one port.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use quinn::crypto::HandshakeTokenKey;
+use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
+use zabra_core::transport::{Connection, Handshake, Listener};
+
+use super::tls::ServerTls;
+use crate::connection::{QuicConnection, explain};
+use crate::dial::canonical;
+use crate::keyring::Reloading;
+use crate::remote::Probe;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_WAITING_CALLERS: usize = 4096;
+const MAX_WAITING_BYTES: u64 = 16 << 20;
+const MAX_WAITING_BYTES_EACH: u64 = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Callers {
+    Clients,
+    Peers,
+}
+
+pub(super) struct Port {
+    pub callers: Callers,
+    pub endpoint: Endpoint,
+    pub tls: Arc<Reloading<ServerTls>>,
+    pub transport: Arc<TransportConfig>,
+    /// Signs the tokens with which callers prove their address.
+    pub token_key: Arc<dyn HandshakeTokenKey>,
+    pub max_connections: usize,
+    pub has_ca: bool,
+}
+
+impl Port {
+    pub fn config(&self, tls: ServerTls) -> ServerConfig {
+        let crypto = match self.callers {
+            Callers::Clients => tls.for_clients,
+            Callers::Peers => tls.for_peers,
+        };
+        let mut config = ServerConfig::new(crypto, self.token_key.clone());
+        config
+            .transport_config(self.transport.clone())
+            // `ip` ACLs are checked against the address that a connection began with.
+            .migration(false)
+            .max_incoming(MAX_WAITING_CALLERS)
+            .incoming_buffer_size(MAX_WAITING_BYTES_EACH)
+            .incoming_buffer_size_total(MAX_WAITING_BYTES);
+        config
+    }
+
+    async fn shake_hands(
+        &self,
+        connecting: Result<quinn::Connecting, quinn::ConnectionError>,
+    ) -> io::Result<Box<dyn Connection>> {
+        let connecting = connecting.map_err(|error| explain(&error))?;
+        // A socket for each client would be too many, and a session's end does not hang on it.
+        let probe = match self.callers {
+            Callers::Peers => Probe::new(canonical(connecting.remote_address())).ok(),
+            Callers::Clients => None,
+        };
+        // Address translation can refuse probes for a peer that is alive. The handshake proves this
+        // one alive, so a probe that is refused meanwhile is worthless.
+        let is_truthful = |probe: &Probe| !probe.is_refused();
+        let probe = probe.filter(is_truthful);
+        let finished = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await?;
+        let connection = finished.map_err(|error| explain(&error))?;
+        Ok(Box::new(QuicConnection::new(connection, probe.filter(is_truthful), self.has_ca)))
+    }
+
+    /// Refuses callers once full. From half full, a caller must first prove its address, so that
+    /// forged ones cannot fill the rest.
+    fn admit(&self, incoming: Incoming) -> Option<Incoming> {
+        let open = self.endpoint.open_connections();
+        if open >= self.max_connections {
+            incoming.refuse();
+            None
+        } else if open >= self.max_connections / 2 && !incoming.remote_address_validated() {
+            incoming.retry().err().map(|error| error.into_incoming())
+        } else {
+            Some(incoming)
+        }
+    }
+}
+
+pub(super) struct PortListener(pub Arc<Port>);
+
+#[async_trait]
+impl Listener for PortListener {
+    async fn accept(&self) -> Option<Handshake> {
+        loop {
+            let Some(incoming) = self.0.admit(self.0.endpoint.accept().await?) else { continue };
+            // Accepting here, rather than in the handshake, counts it before the next is admitted.
+            let connecting = incoming.accept_with(Arc::new(self.0.config(self.0.tls.last())));
+            let port = self.0.clone();
+            return Some(Box::pin(async move { port.shake_hands(connecting).await }));
+        }
+    }
+}
+
+impl Drop for PortListener {
+    fn drop(&mut self) {
+        self.0.endpoint.close(0u32.into(), b"");
+    }
+}

@@ -1,0 +1,86 @@
+//! The bounds and timers of each kind of link, and the sockets under them.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::congestion::CubicConfig;
+use quinn::{Endpoint, EndpointConfig, MtuDiscoveryConfig, TokioRuntime, TransportConfig, VarInt};
+use socket2::{Domain, Socket, Type};
+
+/// The ALPN name of the client protocol, which carries its version.
+pub(crate) const CLIENT_PROTOCOL: &[u8] = b"zabra/1";
+
+/// What a socket asks for in each direction. The kernel may grant less.
+pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// quinn hands the kernel up to ten datagrams at once, and together they must fit in 64 KiB.
+const MAX_DATAGRAM_BYTES: u16 = 6500;
+/// A lost handshake packet is sent again after three times this.
+const INITIAL_RTT: Duration = Duration::from_millis(10);
+const INITIAL_CONGESTION_WINDOW: u64 = 128 << 10;
+
+/// One end of one kind of link.
+pub(crate) struct Tuning {
+    /// How many streams the other end may have open.
+    pub streams: u32,
+    /// How many unread bytes one stream may hold.
+    pub stream_window: u32,
+    /// How many unacknowledged bytes this end keeps.
+    pub send_window: u64,
+    /// Only frees memory: heartbeats and pings find a dead link long before.
+    pub idle_timeout: Duration,
+}
+
+impl Tuning {
+    pub const CLIENT: Self = Self {
+        streams: 0,
+        stream_window: 2 << 20,
+        send_window: 2 << 20,
+        idle_timeout: Duration::from_secs(30),
+    };
+
+    pub fn transport(&self, has_offload: bool) -> Arc<TransportConfig> {
+        let mut discovery = MtuDiscoveryConfig::default();
+        discovery.upper_bound(MAX_DATAGRAM_BYTES).minimum_change(64);
+        let mut congestion = CubicConfig::default();
+        congestion.initial_window(INITIAL_CONGESTION_WINDOW);
+        // Above the sum of the streams that both ends may open, so that stalled ones starve no other.
+        let receive_window = self.stream_window * (2 * self.streams + 1);
+
+        let mut config = TransportConfig::default();
+        config
+            .max_concurrent_bidi_streams(self.streams.into())
+            .max_concurrent_uni_streams(0u32.into())
+            .datagram_receive_buffer_size(None)
+            .stream_receive_window(self.stream_window.into())
+            .receive_window(receive_window.into())
+            .send_window(self.send_window)
+            .max_idle_timeout(Some(VarInt::from_u32(self.idle_timeout.as_millis() as u32).into()))
+            .keep_alive_interval(Some(self.idle_timeout / 4))
+            .initial_rtt(INITIAL_RTT)
+            .mtu_discovery_config(Some(discovery))
+            .congestion_controller_factory(Arc::new(congestion))
+            .enable_segmentation_offload(has_offload);
+        Arc::new(config)
+    }
+}
+
+/// Binds an endpoint on the ambient runtime, and says how large a receive buffer it was granted.
+pub(crate) fn bind(
+    address: SocketAddr,
+    mut config: EndpointConfig,
+) -> io::Result<(Endpoint, usize)> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    // Each of these only helps, and some systems refuse what Linux would cap.
+    if address.is_ipv6() {
+        let _ = socket.set_only_v6(false);
+    }
+    let _ = socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES);
+    let _ = socket.set_send_buffer_size(SOCKET_BUFFER_BYTES);
+    socket.bind(&address.into())?;
+    let granted = socket.recv_buffer_size()?;
+    config.max_udp_payload_size(MAX_DATAGRAM_BYTES).map_err(io::Error::other)?;
+    Ok((Endpoint::new(config, None, UdpSocket::from(socket), Arc::new(TokioRuntime))?, granted))
+}

@@ -1,0 +1,90 @@
+//! What makes a certificate a server's, and the name that a certificate vouches for.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::{CryptoProvider, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, DigitallySignedStruct, PeerIncompatible, RootCertStore, SignatureScheme,
+};
+use zabra_core::ServerId;
+use zabra_core::transport::peer_name;
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+pub(crate) fn is_peer_name(name: &str) -> bool {
+    let digits = name.trim_matches(|letter: char| !letter.is_ascii_digit());
+    digits.parse().is_ok_and(|id| peer_name(ServerId(id)) == name)
+}
+
+/// A certificate's peer name if it has one, or else its first DNS name, or else its first URI.
+pub(crate) fn name_in(certificate: &CertificateDer<'_>) -> Option<String> {
+    let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;
+    let name = parsed.valid_dns_names().find(|name| is_peer_name(name));
+    name.or_else(|| parsed.valid_dns_names().chain(parsed.valid_uri_names()).next())
+        .map(str::to_owned)
+}
+
+/// A server's certificate comes from the CA, may be used to serve, and carries a peer name.
+pub(crate) fn verify_server(
+    roots: &RootCertStore,
+    certificate: &CertificateDer<'_>,
+    intermediates: &[CertificateDer<'_>],
+    now: UnixTime,
+) -> Result<(), rustls::Error> {
+    let parsed = ParsedCertificate::try_from(certificate)?;
+    let algorithms = PROVIDER.signature_verification_algorithms.all;
+    verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
+    match name_in(certificate) {
+        Some(name) if is_peer_name(&name) => Ok(()),
+        _ => Err(CertificateError::NotValidForName.into()),
+    }
+}
+
+/// Accepts any server that the CA has certified or, without a CA, any server.
+#[derive(Debug)]
+pub(crate) struct ServerVerifier(pub Option<Arc<RootCertStore>>);
+
+impl ServerCertVerifier for ServerVerifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(roots) = &self.0 {
+            verify_server(roots, certificate, intermediates, now)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(PeerIncompatible::Tls13RequiredForQuic.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let algorithms = &PROVIDER.signature_verification_algorithms;
+        verify_tls13_signature(message, certificate, signature, algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
