@@ -1,3 +1,80 @@
-//! The `zabra` command.
+//! The `zabra` command: wiring and printing around the library crates.
 
-fn main() {}
+mod child;
+mod commands;
+mod connection;
+mod input;
+mod logging;
+mod output;
+mod signals;
+
+use std::process::{ExitCode, Termination};
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Each type derives `clap::Args`, takes its help from its doc comment, and has an
+/// `async fn run(self) -> anyhow::Result<T>`, where `T` is `()` or an `ExitCode`.
+macro_rules! subcommands {
+    ($($name:ident($arguments:ty),)*) => {
+        #[derive(Subcommand)]
+        enum Command {
+            $($name($arguments),)*
+        }
+
+        impl Command {
+            async fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Self::$name(command) => Box::pin(command.run()).await.map(Termination::report),)*
+                }
+            }
+        }
+    };
+}
+
+subcommands! {
+    // Servers and their operation.
+    Status(commands::status::ShowStatus),
+    Completions(commands::completions::Completions),
+
+    // The tree.
+    Create(commands::tree::Alone<commands::tree::Create>),
+    Get(commands::tree::Alone<commands::tree::Get>),
+    Set(commands::tree::Alone<commands::tree::Set>),
+    Ls(commands::tree::Alone<commands::tree::Ls>),
+    Stat(commands::tree::Alone<commands::tree::Stat>),
+    Rm(commands::tree::Alone<commands::tree::Rm>),
+    Acl(commands::tree::Alone<commands::tree::Acl>),
+    Watch(commands::tree::Alone<commands::tree::Watch>),
+    Shell(commands::shell::Shell),
+
+    // Locks, elections and queues.
+    Lock(commands::lock::Lock),
+
+    // IDs.
+
+    // Naming.
+
+    // Configuration.
+}
+
+/// A coordination service: locks, elections, queues, IDs, naming and configuration.
+#[derive(Parser)]
+#[command(name = "zabra", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::LogArgs,
+}
+
+// Commands run on the main thread and sessions on the workers, so a command that blocks on a
+// full pipe or a prompt does not stop its session's heartbeats.
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.install();
+    cli.command.run().await.unwrap_or_else(|error| output::report(&error))
+}

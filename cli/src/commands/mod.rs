@@ -1,0 +1,7 @@
+//! One module per subcommand, or per family of subcommands.
+
+pub mod completions;
+pub mod lock;
+pub mod shell;
+pub mod status;
+pub mod tree;

@@ -1,0 +1,106 @@
+//! The arguments that every client command takes.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use zabra_core::{Client, ClientBuilder};
+use zabra_quic::{Quic, Security};
+
+use crate::output::Output;
+
+const HEADING: &str = "Connection";
+
+// Flatten this into a command, or into a family of them: the flags are global, so they are also
+// taken after a nested subcommand.
+#[derive(Clone, clap::Args)]
+pub struct ClientArgs {
+    #[command(flatten)]
+    pub output: Output,
+    /// The ensemble's servers
+    #[arg(long, env = "ZABRA_SERVER", global = true, help_heading = HEADING)]
+    #[arg(value_name = "HOST:PORT[,...]", default_value = "127.0.0.1:2181")]
+    pub server: String,
+    /// Log in, for `digest` ACLs. The variable keeps the password out of process listings
+    #[arg(long, env = "ZABRA_LOGIN", global = true, help_heading = HEADING)]
+    #[arg(value_name = "USER:PASSWORD", hide_env_values = true)]
+    login: Option<String>,
+    /// Trust servers that this certificate authority signed
+    #[arg(long, env = "ZABRA_CA", global = true, help_heading = HEADING, value_name = "FILE")]
+    ca: Option<OsString>,
+    /// Show this client certificate, for `x509` ACLs
+    #[arg(long, env = "ZABRA_CERT", global = true, help_heading = HEADING, value_name = "FILE")]
+    cert: Option<OsString>,
+    /// The private key of the client certificate
+    #[arg(long, env = "ZABRA_KEY", global = true, help_heading = HEADING, value_name = "FILE")]
+    key: Option<OsString>,
+    /// Reach servers beyond loopback without checking who they are
+    #[arg(long, env = "ZABRA_INSECURE", global = true, help_heading = HEADING)]
+    #[arg(value_parser = switch)]
+    insecure: bool,
+    /// How long the ensemble keeps this client's locks and nodes once it stops hearing from it
+    #[arg(long, env = "ZABRA_SESSION_TIMEOUT", global = true, help_heading = HEADING)]
+    #[arg(value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub session_timeout: Duration,
+    /// How long to wait for a server
+    #[arg(long, env = "ZABRA_CONNECT_TIMEOUT", global = true, help_heading = HEADING)]
+    #[arg(value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+    connect_timeout: Duration,
+}
+
+impl ClientArgs {
+    /// Connects, does `work`, and closes the session whatever the outcome.
+    pub async fn with_client<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        let client = self.connect().await?;
+        let outcome = work(&client).await;
+        client.close().await;
+        outcome
+    }
+
+    /// Opens a session. Close it before exiting, or it lingers until its timeout.
+    pub async fn connect(&self) -> Result<Client> {
+        Ok(self.builder()?.connect().await?)
+    }
+
+    /// The client's settings, for a command that connects lazily or more than once.
+    pub fn builder(&self) -> Result<ClientBuilder> {
+        let builder = self.transport()?.client(&self.server);
+        let builder =
+            builder.session_timeout(self.session_timeout).connect_timeout(self.connect_timeout);
+        let Some(login) = &self.login else { return Ok(builder) };
+        let (user, password) = login.split_once(':').context("write the login as user:password")?;
+        Ok(builder.login(user, password))
+    }
+
+    /// The transport, trusting what the flags say.
+    pub fn transport(&self) -> Result<Quic> {
+        // An empty variable is an unset one, as it is for the library.
+        let given = |file: &Option<OsString>| file.clone().filter(|file| !file.is_empty());
+        let security = security(given(&self.ca), given(&self.cert), given(&self.key))?;
+        Ok(Quic::with_security(security.danger_insecure(self.insecure))?)
+    }
+}
+
+/// What a client or a server with these files trusts and shows.
+pub fn security<P: Into<PathBuf>>(
+    ca: Option<P>,
+    cert: Option<P>,
+    key: Option<P>,
+) -> Result<Security> {
+    let security = ca.into_iter().fold(Security::new(), Security::ca);
+    match (cert, key) {
+        (Some(cert), Some(key)) => Ok(security.certificate(cert, key)),
+        (None, None) => Ok(security),
+        _ => bail!("`cert` and `key` go together; give both"),
+    }
+}
+
+/// Reads a yes or a no. An empty variable is a no.
+pub fn switch(text: &str) -> Result<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        _ => bail!("write true or false"),
+    }
+}
