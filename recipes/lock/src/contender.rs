@@ -46,8 +46,9 @@ pub(crate) fn permit_prefix(permits: u32) -> String {
 }
 
 impl Mode {
-    /// `None` for a child that is no contender, such as the node of a lock nested in this one.
-    pub(crate) fn of_node(name: &str) -> Option<Self> {
+    /// What the child of a lock's path that has this name asks for. `None` if it is no
+    /// contender, such as the node of a lock nested in this one.
+    pub fn of_node(name: &str) -> Option<Self> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
         if name.len() - prefix.len() < SUFFIX_DIGITS {
             return None;
