@@ -1,0 +1,119 @@
+//! Where a queue's nodes are, under `/zabra/queue/NAME`.
+//!
+//! An item's data is written once, to `items/ID`. Its small [`Ticket`] is in exactly one of these
+//! places, and moves between them by atomic writes:
+//!
+//! | Place | The item |
+//! |---|---|
+//! | `ready/LANE/ID` | waits for a consumer |
+//! | `delayed/../ID` | waits for its time |
+//! | `held/ID` | is with the consumer that owns the ephemeral `claims/ID`, or whose claim is gone |
+//! | `dead/ID` | has used its attempts |
+
+use std::cmp::Reverse;
+
+use zabra_core::Error::{NoNode, NodeExists};
+use zabra_core::{Acl, Client, Op, path};
+
+use crate::Result;
+use crate::ticket::Ticket;
+
+const QUEUES: &str = "/zabra/queue";
+
+pub(crate) const ITEMS: &str = "items";
+pub(crate) const READY: &str = "ready";
+pub(crate) const DELAYED: &str = "delayed";
+pub(crate) const HELD: &str = "held";
+pub(crate) const CLAIMS: &str = "claims";
+pub(crate) const DEAD: &str = "dead";
+/// The semaphore at which idle consumers line up.
+pub(crate) const IDLE: &str = "idle";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub name: String,
+    pub root: String,
+    pub acl: Option<Vec<Acl>>,
+}
+
+impl Layout {
+    pub fn new(name: String) -> Self {
+        Self { root: path::join(QUEUES, &name), name, acl: None }
+    }
+
+    pub fn folder(&self, folder: &str) -> String {
+        path::join(&self.root, folder)
+    }
+
+    pub fn node(&self, folder: &str, name: &str) -> String {
+        [&self.root, "/", folder, "/", name].concat()
+    }
+
+    /// Folders are containers, so those that have emptied go by themselves.
+    pub fn create(&self, path: String, data: impl AsRef<[u8]>) -> Op {
+        self.protect(Op::create(path, data).with_container_parents())
+    }
+
+    /// Puts a ticket at the back of one of its priority's lanes.
+    pub fn enqueue(&self, id: &str, ticket: Ticket, lane: Lane) -> Op {
+        let lane = self.node(READY, &lane.name(ticket.priority));
+        self.create(path::join(&lane, id), ticket.encode())
+    }
+
+    /// Puts the ticket of an item whose attempt failed where it now belongs.
+    pub fn after_failure(&self, id: &str, ticket: Ticket) -> Op {
+        if ticket.is_last_attempt {
+            self.create(self.node(DEAD, id), ticket.encode())
+        } else {
+            self.enqueue(id, ticket, Lane::Returned)
+        }
+    }
+
+    /// Makes the queue's own node. The nodes above it are everyone's, so they never get its ACL.
+    pub async fn make_root(&self, client: &Client) -> Result<()> {
+        let root = || client.multi([self.protect(Op::create(&self.root, []))]);
+        let mut made = root().await;
+        if let Err(NoNode { .. }) = made {
+            match client.create(QUEUES, []).with_parents().await {
+                Ok(_) | Err(NodeExists { .. }) => made = root().await,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        match made {
+            Ok(_) | Err(NodeExists { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn protect(&self, create: Op) -> Op {
+        match &self.acl {
+            Some(acl) => create.acl(acl.clone()),
+            None => create,
+        }
+    }
+}
+
+/// Each priority has two lanes, served in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Returned,
+    Fresh,
+}
+
+impl Lane {
+    fn name(self, priority: i8) -> String {
+        match self {
+            Self::Returned => format!("{priority}-returned"),
+            Self::Fresh => priority.to_string(),
+        }
+    }
+
+    /// Sorts the names of lanes into the order in which they are served.
+    pub fn rank(name: &str) -> Option<(Reverse<i8>, Self)> {
+        let (priority, lane) = match name.strip_suffix("-returned") {
+            Some(priority) => (priority, Self::Returned),
+            None => (name, Self::Fresh),
+        };
+        Some((Reverse(priority.parse().ok()?), lane))
+    }
+}
