@@ -52,6 +52,8 @@ subcommands! {
 
     // Locks, elections and queues.
     Lock(commands::lock::Lock),
+    Elect(commands::elect::Elect),
+    Queue(commands::queue::Queues),
 
     // IDs.
 
