@@ -15,7 +15,7 @@ use super::machine::{Leftover, Notice, SessionMachine};
 use super::session::{ConnectionState, View};
 use super::watch::Mailbox;
 use crate::protocol::{Heard, Query, Reply, Request, Response, WatchId, WatchKind};
-use crate::{Error, Event, Result, SessionId};
+use crate::{Error, Event, EventKind, Result, SessionId};
 
 /// How long a server that owes a frame may be quiet before its port is probed.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -299,7 +299,10 @@ impl Driver {
         for (id, mut batch) in batches {
             let Some(subscriber) = self.subscribers.get(&id) else { continue };
             for event in &mut batch {
-                event.path = unroot(std::mem::take(&mut event.path), subscriber.root_len);
+                event.path = match event.kind {
+                    EventKind::Resync => subscriber.mailbox.path.clone(),
+                    _ => unroot(std::mem::take(&mut event.path), subscriber.root_len),
+                };
             }
             subscriber.mailbox.push(batch);
             if !self.machine.is_armed(id) {

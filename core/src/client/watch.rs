@@ -167,7 +167,8 @@ impl fmt::Debug for Subscription {
 
 /// Events on their way from the driver to a watch's owner.
 pub(super) struct Mailbox {
-    path: String,
+    /// As the watch's owner gave it.
+    pub path: String,
     inner: Mutex<Unread>,
 }
 

@@ -1,0 +1,144 @@
+//! The LOOKING role: fast leader election.
+//!
+//! Each server votes for the best (current epoch, last zxid, id) among the candidates that it is
+//! in two-way touch with, and a server stands only while a majority could back it, so a
+//! half-reachable server cannot stall the others. The election only proposes a leader; discovery
+//! is what makes that leader safe.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Transition;
+use super::context::Context;
+use super::message::{Ballot, Rank, Stance, Vote};
+use crate::ServerId;
+
+pub struct Election {
+    /// Each peer's latest ballot, and when it came.
+    ballots: BTreeMap<ServerId, (Ballot, Duration)>,
+    sent: Option<Ballot>,
+    resend_at: Duration,
+    follow_after: Duration,
+    stand_after: Duration,
+}
+
+impl Election {
+    /// `failures` counts the roles in a row that ended before they served. Waiting after them
+    /// lets the others pass over a winner that cannot form a quorum.
+    pub fn new(context: &mut Context, failures: u32, was_leader: bool) -> Self {
+        context.election_round = context.election_round.saturating_add(1);
+        let timing = &context.config.timing;
+        let pause =
+            timing.heartbeat.mul_f64(f64::from(failures.min(8)) * (0.5 + context.rng.f64()));
+        let stand_after = context.now + if was_leader { pause * 2 } else { Duration::ZERO };
+        let follow_after = context.now + pause.min(timing.heartbeat);
+        Self {
+            ballots: BTreeMap::new(),
+            sent: None,
+            resend_at: context.now,
+            follow_after,
+            stand_after,
+        }
+    }
+
+    pub fn hear(&mut self, context: &mut Context, from: ServerId, ballot: Ballot) {
+        if let Stance::Looking(vote) = &ballot.stance {
+            context.election_round = context.election_round.max(vote.round);
+        }
+        self.ballots.insert(from, (ballot, context.now));
+    }
+
+    pub fn forget(&mut self, peer: ServerId) {
+        self.ballots.remove(&peer);
+    }
+
+    /// Makes the next step repeat this server's ballot.
+    pub fn resend(&mut self) {
+        self.sent = None;
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.resend_at
+    }
+
+    pub fn advance(&mut self, context: &mut Context) -> Result<(), Transition> {
+        let timing = &context.config.timing;
+        self.ballots.retain(|_, (_, heard)| context.now < *heard + timing.failure_timeout);
+        // Work from the last role must reach the disk first, or the rank would claim too much.
+        let stance = if context.disk.is_idle() {
+            Stance::Looking(self.decide(context)?)
+        } else {
+            Stance::Abstaining
+        };
+        let ballot = context.ballot(context.rank(), stance);
+        if self.sent.as_ref() != Some(&ballot) || context.now >= self.resend_at {
+            self.resend_at = context.now + timing.heartbeat.mul_f64(0.5 + context.rng.f64() / 2.0);
+            context.broadcast(&ballot);
+            self.sent = Some(ballot);
+        }
+        Ok(())
+    }
+
+    fn decide(&self, context: &Context) -> Result<Vote, Transition> {
+        if let Some(leader) = self.leader_to_follow(context) {
+            return Err(Transition::Follow(leader));
+        }
+        let (me, rank, may_vote) = (context.config.id, context.rank(), context.may_vote());
+        let could_back_me =
+            |id| id == me || self.voter(id, me).is_some_and(|(theirs, _)| theirs <= rank);
+        let is_standing = may_vote
+            && context.now >= self.stand_after
+            && context.config.reached_by_majority(could_back_me);
+        let rival = |&id: &ServerId| {
+            let (theirs, vote) = self.voter(id, me)?;
+            (may_vote && vote.is_standing && theirs >= rank).then_some((theirs, id))
+        };
+        let best =
+            self.ballots.keys().filter_map(rival).chain(is_standing.then_some((rank, me))).max();
+        let (candidate, round) = (best.map(|(_, id)| id), context.election_round);
+        let backs_me = |id| {
+            id == me
+                || self
+                    .voter(id, me)
+                    .is_some_and(|(_, vote)| (vote.candidate, vote.round) == (Some(me), round))
+        };
+        if candidate == Some(me) && context.config.reached_by_majority(backs_me) {
+            return Err(Transition::Lead);
+        }
+        let is_looking = |(id, (ballot, _)): (&ServerId, &(Ballot, _))| {
+            matches!(ballot.stance, Stance::Looking(_)).then_some(*id)
+        };
+        Ok(Vote {
+            round,
+            may_vote,
+            is_standing,
+            candidate,
+            hears: self.ballots.iter().filter_map(is_looking).collect(),
+        })
+    }
+
+    /// An established leader, whatever its rank, or else the best that this server may back.
+    fn leader_to_follow(&self, context: &Context) -> Option<ServerId> {
+        let leaders = self.ballots.iter().filter_map(|(id, (ballot, _))| match ballot.stance {
+            Stance::Leading { is_established }
+                if is_established || (context.may_vote() && ballot.rank >= context.rank()) =>
+            {
+                Some((is_established, ballot.rank, *id))
+            }
+            _ => None,
+        });
+        leaders.max().map(|(.., id)| id).filter(|_| context.now >= self.follow_after)
+    }
+
+    /// The rank and vote of a looking voter that hears `me`.
+    fn voter(&self, id: ServerId, me: ServerId) -> Option<(Rank, &Vote)> {
+        match &self.ballots.get(&id)?.0 {
+            Ballot { rank, stance: Stance::Looking(vote), .. }
+                if vote.may_vote && vote.hears.contains(&me) =>
+            {
+                Some((*rank, vote))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! One client's connection: its unanswered requests, and what is to be sent to it.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use crate::limits::MAX_REQUEST_BYTES;
+use crate::protocol::{Heard, Part, Password, Query, Reply, Request, Response};
+use crate::server::state::access::Credentials;
+use crate::server::state::entry::Attach;
+use crate::server::state::snapshot::Encoder;
+use crate::{Node, Page, SessionId, Zxid};
+
+/// A request counts as at least this many bytes, so one window bounds both count and size.
+const MIN_CHARGE: usize = 4 << 10;
+
+/// Past this many bytes that the client has yet to take, its reads wait.
+const PAUSE_BACKLOG_BYTES: usize = 2 << 20;
+/// Past this many, which only events and reads that cannot wait can reach, it is cut off.
+const MAX_BACKLOG_BYTES: usize = 32 << 20;
+
+/// Names a connection within one run of one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// Which guarantees a connection's front end offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Native,
+    /// `seen` is the last zxid that the client has seen.
+    ZooKeeper {
+        seen: Zxid,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub address: IpAddr,
+    /// From a verified client certificate; it becomes an `x509` identity.
+    pub certified_name: Option<String>,
+    pub dialect: Dialect,
+}
+
+pub enum ClientInput {
+    /// With `resumes`, `password` is that session's; otherwise a fresh random one for the new.
+    Hello {
+        caller: Caller,
+        resumes: Option<SessionId>,
+        password: Password,
+        timeout_ms: u32,
+    },
+    Requests(Vec<Request>),
+    /// The client has taken this much of what deliveries weighed.
+    Drained(usize),
+    /// The connection is gone. Its session lives on.
+    Gone,
+}
+
+/// Frames for one connection. Nothing follows a [`Response::Farewell`].
+#[derive(Debug, Default)]
+pub struct Delivery {
+    pub responses: Vec<Response>,
+    /// The [`charge`] of the requests that these answer.
+    pub settled: usize,
+    /// Roughly their size, to be given back with [`ClientInput::Drained`].
+    pub weight: usize,
+}
+
+/// What a request counts against its connection's window until it is answered.
+pub fn charge(request: &Request) -> usize {
+    request.weight().clamp(MIN_CHARGE, MAX_REQUEST_BYTES)
+}
+
+pub enum Phase {
+    /// The server has no quorum yet, but may have one soon.
+    Waiting {
+        attach: Attach,
+    },
+    /// Its session's entry is on its way through the log.
+    Attaching,
+    Attached {
+        session: SessionId,
+        generation: u64,
+    },
+}
+
+pub enum Work {
+    /// `after` is the confirmation that it waits for, or zero.
+    Read {
+        query: Query,
+        after: u64,
+    },
+    ReadMany(Vec<Query>),
+    /// Its entry is on its way through the log.
+    Write {
+        weight: usize,
+    },
+    Close,
+    /// The answer is known already.
+    Ready(Reply),
+}
+
+pub struct Connection {
+    pub dialect: Dialect,
+    pub credentials: Credentials,
+    pub phase: Phase,
+    /// In the order of arrival, each with its charge.
+    pub queue: VecDeque<(Work, usize)>,
+    pub outbox: Delivery,
+    /// What the write being applied has caused so far.
+    pub events: Vec<Heard>,
+    /// A snapshot being read, and the index of its next chunk.
+    pub backup: Option<(Box<Encoder>, u64)>,
+    pub is_touched: bool,
+    backlog: usize,
+}
+
+impl Connection {
+    pub fn new(caller: Caller, phase: Phase) -> Self {
+        let mut credentials = Credentials::new(caller.address);
+        if let Some(name) = caller.certified_name {
+            credentials.prove(crate::Identity::new("x509", name));
+        }
+        Self {
+            dialect: caller.dialect,
+            credentials,
+            phase,
+            queue: VecDeque::new(),
+            outbox: Delivery::default(),
+            events: Vec::new(),
+            backup: None,
+            is_touched: false,
+            backlog: 0,
+        }
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.dialect == Dialect::Native
+    }
+
+    pub fn session(&self) -> Option<SessionId> {
+        match self.phase {
+            Phase::Attached { session, .. } => Some(session),
+            _ => None,
+        }
+    }
+
+    pub fn respond(&mut self, response: Response, settled: usize) {
+        let weight = weight_of(&response);
+        self.backlog += weight;
+        self.outbox.weight += weight;
+        self.outbox.settled += settled;
+        self.outbox.responses.push(response);
+    }
+
+    pub fn drained(&mut self, weight: usize) {
+        self.backlog = self.backlog.saturating_sub(weight);
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.backlog > PAUSE_BACKLOG_BYTES
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        self.backlog > MAX_BACKLOG_BYTES
+    }
+}
+
+/// What any frame, or any item of one, is taken to cost beyond its strings.
+const ITEM_BYTES: usize = 128;
+
+pub fn weight_of_node(node: Option<&Node>) -> usize {
+    ITEM_BYTES + node.map_or(0, |node| node.data.len())
+}
+
+pub fn weight_of_event(heard: &Heard) -> usize {
+    heard.event.path.len() + weight_of_node(heard.event.node.as_ref())
+}
+
+fn weight_of_page(page: &Page) -> usize {
+    page.children.iter().map(|child| child.name.len() + weight_of_node(child.node.as_ref())).sum()
+}
+
+pub fn weight_of_part(part: &Part) -> usize {
+    match part {
+        Part::Refused(_) => ITEM_BYTES,
+        Part::Node(node) => weight_of_node(Some(node)),
+        Part::Page(page) => ITEM_BYTES + weight_of_page(page),
+    }
+}
+
+fn weight_of(response: &Response) -> usize {
+    ITEM_BYTES
+        + match response {
+            Response::Events(events) => events.iter().map(weight_of_event).sum(),
+            Response::Reply { reply, .. } => match reply {
+                Reply::Node(node) => node.data.len(),
+                Reply::Page(page) => weight_of_page(page),
+                Reply::Many(parts) => parts.iter().map(weight_of_part).sum(),
+                Reply::Written(outcomes) => outcomes.len() * ITEM_BYTES,
+                Reply::Paths(paths) => paths.iter().map(|path| ITEM_BYTES + path.len()).sum(),
+                Reply::Acl { acl, .. } => {
+                    acl.iter().map(|entry| ITEM_BYTES + entry.identity.id.len()).sum()
+                }
+                Reply::Chunk(Some(chunk)) => chunk.len(),
+                _ => 0,
+            },
+            _ => 0,
+        }
+}

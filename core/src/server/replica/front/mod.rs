@@ -1,0 +1,358 @@
+//! This server's clients: their connections, their place in the order of writes, their watches.
+
+mod connection;
+mod notify;
+mod reads;
+mod requests;
+mod watches;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
+use connection::{Connection, Phase, Work};
+use hashbrown::HashMap;
+use watches::Watches;
+
+use super::Effect;
+use crate::SessionId;
+use crate::protocol::{Farewell, Password, Response, Welcome};
+use crate::server::ServerConfig;
+use crate::server::state::entry::{Attach, Txn};
+use crate::server::state::{Applied, State, Touch};
+
+/// The most bytes of this server's clients' writes that are on their way through the log.
+const MAX_WEIGHT_IN_FLIGHT: usize = 16 << 20;
+
+struct Ping {
+    connection: ConnectionId,
+    session: SessionId,
+    id: u64,
+    charge: usize,
+}
+
+/// The pings and linearizable reads that one quorum round will serve.
+#[derive(Default)]
+struct Confirmation {
+    id: u64,
+    pings: Vec<Ping>,
+    readers: Vec<ConnectionId>,
+}
+
+pub struct Front {
+    config: Arc<ServerConfig>,
+    rng: fastrand::Rng,
+    is_serving: bool,
+    /// Until when a new client waits for an election to end, rather than being turned away.
+    hopeful_until: Duration,
+    /// Never iterated in hash order, which would make runs differ.
+    connections: HashMap<ConnectionId, Connection>,
+    by_session: HashMap<SessionId, ConnectionId>,
+    by_ticket: BTreeMap<u64, ConnectionId>,
+    waiting: VecDeque<ConnectionId>,
+    watches: Watches,
+    proposals: Vec<Txn>,
+    weight_in_flight: usize,
+    /// Not yet asked of the leader.
+    wanted: Confirmation,
+    asked: VecDeque<Confirmation>,
+    confirmed_id: u64,
+    /// ZooKeeper connections that have sent something since the leader was last told.
+    touched: Vec<ConnectionId>,
+    /// Connections that may have something in their outbox.
+    marked: Vec<ConnectionId>,
+    farewells: Vec<(ConnectionId, Delivery)>,
+    pub reads: u64,
+    pub writes: u64,
+}
+
+impl Front {
+    pub fn new(config: Arc<ServerConfig>, rng: fastrand::Rng) -> Self {
+        Self {
+            config,
+            rng,
+            is_serving: false,
+            hopeful_until: Duration::ZERO,
+            connections: HashMap::new(),
+            by_session: HashMap::new(),
+            by_ticket: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            watches: Watches::default(),
+            proposals: Vec::new(),
+            weight_in_flight: 0,
+            wanted: Confirmation { id: 1, ..Confirmation::default() },
+            asked: VecDeque::new(),
+            confirmed_id: 0,
+            touched: Vec::new(),
+            marked: Vec::new(),
+            farewells: Vec::new(),
+            reads: 0,
+            writes: 0,
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.is_serving
+    }
+
+    pub fn is_saturated(&self) -> bool {
+        self.weight_in_flight > MAX_WEIGHT_IN_FLIGHT
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub fn watch_count(&self) -> usize {
+        self.watches.count()
+    }
+
+    pub fn start_serving(&mut self, state: &State) {
+        self.is_serving = true;
+        std::mem::take(&mut self.waiting).into_iter().for_each(|id| self.propose_attach(state, id));
+    }
+
+    /// Sends every client away: the fate of its writes is unknown here, and it learns it by resuming.
+    pub fn stop_serving(&mut self, now: Duration) {
+        self.is_serving = false;
+        self.hopeful_until = now + self.config.timing.failure_timeout;
+        let mut ids: Vec<ConnectionId> = self.connections.keys().copied().collect();
+        ids.sort();
+        ids.into_iter().for_each(|id| self.close(id, Farewell::NoQuorum));
+        self.by_ticket.clear();
+        self.proposals.clear();
+        self.asked.clear();
+        self.wanted = Confirmation { id: self.wanted.id, ..Confirmation::default() };
+    }
+
+    pub fn step(&mut self, state: &State, now: Duration, id: ConnectionId, input: ClientInput) {
+        match input {
+            ClientInput::Hello { caller, resumes, password, timeout_ms } => {
+                let attach = self.attach(caller.dialect, resumes, password, timeout_ms);
+                self.connections.insert(id, Connection::new(caller, Phase::Waiting { attach }));
+                if self.connections.len() > self.config.limits.max_connections {
+                    self.close(id, Farewell::Busy);
+                } else if self.is_serving {
+                    self.propose_attach(state, id);
+                } else if now < self.hopeful_until {
+                    self.waiting.push_back(id);
+                } else {
+                    self.close(id, Farewell::NoQuorum);
+                }
+            }
+            ClientInput::Requests(requests) => match self.accept(id, requests) {
+                Ok(()) => self.answer_reads(state, id, false),
+                Err(farewell) => self.close(id, farewell),
+            },
+            ClientInput::Drained(weight) => {
+                self.connections.entry(id).and_modify(|connection| connection.drained(weight));
+                self.answer_reads(state, id, false);
+            }
+            ClientInput::Gone => drop(self.remove(id)),
+        }
+    }
+
+    /// What this server's clients want in the log, in order.
+    pub fn take_proposals(&mut self) -> Vec<Txn> {
+        std::mem::take(&mut self.proposals)
+    }
+
+    /// The id of a request for a quorum round, if one is wanted, and the sessions that pinged.
+    pub fn take_confirmation(&mut self) -> Option<(u64, Vec<SessionId>)> {
+        if self.wanted.pings.is_empty() && self.wanted.readers.is_empty() {
+            return None;
+        }
+        let next = Confirmation { id: self.wanted.id + 1, ..Confirmation::default() };
+        let asked = std::mem::replace(&mut self.wanted, next);
+        let request = (asked.id, asked.pings.iter().map(|ping| ping.session).collect());
+        self.asked.push_back(asked);
+        Some(request)
+    }
+
+    pub fn confirmed(&mut self, state: &State, id: u64, closing: &[SessionId]) {
+        let Some(Confirmation { pings, mut readers, .. }) =
+            self.asked.pop_front_if(|asked| asked.id == id)
+        else {
+            return;
+        };
+        self.confirmed_id = id;
+        for ping in pings.into_iter().filter(|ping| !closing.contains(&ping.session)) {
+            if let Some(connection) = self.connections.get_mut(&ping.connection) {
+                connection.respond(Response::Pong { id: ping.id }, ping.charge);
+                self.mark(ping.connection);
+            }
+        }
+        readers.dedup();
+        readers.into_iter().for_each(|reader| self.answer_reads(state, reader, false));
+    }
+
+    /// The ZooKeeper sessions that have shown life since the last call.
+    pub fn take_touched(&mut self) -> Option<Vec<SessionId>> {
+        let sessions = self.touched.drain(..).filter_map(|id| {
+            let connection = self.connections.get_mut(&id)?;
+            connection.is_touched = false;
+            connection.session()
+        });
+        Some(sessions.collect::<Vec<_>>()).filter(|sessions| !sessions.is_empty())
+    }
+
+    /// Answers the reads that were issued before `txn`, while the state is still theirs to see.
+    pub fn before_apply(&mut self, state: &State, txn: &Txn) {
+        let (session, generation) = match txn {
+            Txn::Write(write) => (write.session, Some(write.generation)),
+            Txn::Close { session } => (*session, None),
+            _ => return,
+        };
+        let Some(&id) = self.by_session.get(&session) else { return };
+        let connection = &self.connections[&id];
+        let is_its_own = match (&connection.phase, generation) {
+            (Phase::Attached { generation: own, .. }, Some(generation)) => *own == generation,
+            // A close may be an expiry, or from an earlier connection, and then proves nothing.
+            _ => false,
+        };
+        if !matches!(connection.queue.front(), Some((Work::Write { .. }, _))) {
+            self.answer_reads(state, id, is_its_own);
+        }
+    }
+
+    pub fn after_apply(&mut self, state: &State, applied: Applied, touches: &[Touch]) {
+        self.notify(state, touches);
+        let (session, farewell) = match applied {
+            Applied::Nothing => return,
+            Applied::Written { session, reply, .. } => {
+                if let Some(&id) = self.by_session.get(&session) {
+                    self.answer_write(state, id, reply);
+                }
+                return;
+            }
+            Applied::Attached { origin, ticket, session } => {
+                if let Some(&old) = session.and_then(|session| self.by_session.get(&session)) {
+                    self.close(old, Farewell::Moved);
+                }
+                if origin == self.config.id
+                    && let Some(id) = self.by_ticket.remove(&ticket)
+                {
+                    self.welcome(state, id, session);
+                }
+                return;
+            }
+            Applied::Closed(session) => (session, Farewell::Expired),
+            Applied::Misnumbered(session) => (
+                session,
+                Farewell::BadFrame(
+                    "a write is out of sequence, or too many are unconfirmed".to_owned(),
+                ),
+            ),
+        };
+        if let Some(&id) = self.by_session.get(&session) {
+            self.close(id, farewell);
+        }
+    }
+
+    pub fn flush(&mut self, now: Duration, effects: &mut Vec<Effect>) {
+        if now >= self.hopeful_until {
+            std::mem::take(&mut self.waiting)
+                .into_iter()
+                .for_each(|id| self.close(id, Farewell::NoQuorum));
+        }
+        for id in self.marked.drain(..) {
+            if let Some(connection) =
+                self.connections.get_mut(&id).filter(|it| !it.outbox.responses.is_empty())
+            {
+                effects.push(Effect::Deliver(id, std::mem::take(&mut connection.outbox)));
+            }
+        }
+        effects
+            .extend(self.farewells.drain(..).map(|(id, delivery)| Effect::Deliver(id, delivery)));
+    }
+
+    fn attach(
+        &mut self,
+        dialect: Dialect,
+        resumes: Option<SessionId>,
+        password: Password,
+        timeout_ms: u32,
+    ) -> Attach {
+        let timing = &self.config.timing;
+        let timeout = Duration::from_millis(timeout_ms.into())
+            .clamp(timing.min_session_timeout, timing.max_session_timeout);
+        let (timeout_ms, is_native) = (timeout.as_millis() as u32, dialect == Dialect::Native);
+        Attach {
+            origin: self.config.id,
+            ticket: self.rng.u64(..),
+            resumes,
+            password,
+            timeout_ms,
+            is_native,
+        }
+    }
+
+    /// Going through the log also brings this server past all that the client has seen elsewhere.
+    fn propose_attach(&mut self, state: &State, id: ConnectionId) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Phase::Waiting { attach } = std::mem::replace(&mut connection.phase, Phase::Attaching)
+        else {
+            return;
+        };
+        if matches!(connection.dialect, Dialect::ZooKeeper { seen } if seen > state.zxid) {
+            self.close(id, Farewell::NoQuorum);
+        } else if attach.resumes.is_none()
+            && state.sessions.len() >= self.config.limits.max_sessions
+        {
+            self.close(id, Farewell::Busy);
+        } else {
+            self.by_ticket.insert(attach.ticket, id);
+            self.proposals.push(Txn::Attach(attach));
+        }
+    }
+
+    fn welcome(&mut self, state: &State, id: ConnectionId, session: Option<SessionId>) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some(session) = session.and_then(|session| state.sessions.get(&session)) else {
+            return self.close(id, Farewell::Expired);
+        };
+        connection.phase = Phase::Attached { session: session.id, generation: session.generation };
+        let password = session.password.unwrap_or_default();
+        connection.respond(
+            Response::Welcome(Welcome {
+                session: session.id,
+                password,
+                timeout_ms: session.timeout_ms,
+            }),
+            0,
+        );
+        self.by_session.insert(session.id, id);
+        self.mark(id);
+    }
+
+    /// Notes that a connection has something to send, or cuts it off if it has too much.
+    fn mark(&mut self, id: ConnectionId) {
+        if self.connections.get(&id).is_some_and(Connection::is_overrun) {
+            self.close(id, Farewell::TooSlow);
+        } else if self.marked.last() != Some(&id) {
+            self.marked.push(id);
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId, farewell: Farewell) {
+        if let Some(mut connection) = self.remove(id) {
+            connection.respond(Response::Farewell(farewell), 0);
+            self.farewells.push((id, connection.outbox));
+        }
+    }
+
+    fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
+        let connection = self.connections.remove(&id)?;
+        if let Some(session) = connection.session() {
+            self.by_session.remove(&session);
+        }
+        self.watches.remove_all(id);
+        for (work, _) in &connection.queue {
+            if let Work::Write { weight } = work {
+                self.weight_in_flight -= weight;
+            }
+        }
+        Some(connection)
+    }
+}

@@ -1,0 +1,238 @@
+//! Answers a read from this server's state, and sets its watch in the same step.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use super::connection::{Connection, ConnectionId, weight_of_node, weight_of_part};
+use super::watches::{Listener, Watches};
+use crate::limits::{MAX_PAGE_CHILDREN, MAX_PATH_BYTES};
+use crate::protocol::{
+    Code, Heard, Listing, Part, Query, Reply, Response, Seen, WatchId, WatchKind,
+};
+use crate::server::ServerConfig;
+use crate::server::state::State;
+use crate::server::state::access::entries_of;
+use crate::server::state::snapshot::CHUNK_BYTES;
+use crate::server::state::znode::Znode;
+use crate::{Child, Event, EventKind, Identity, Page, Permissions, path};
+
+/// A page ends once it holds this much.
+const PAGE_BYTES: usize = 1 << 20;
+/// The most that the parts of one answer come to.
+const MAX_ANSWER_BYTES: usize = 8 << 20;
+
+pub struct Reader<'a> {
+    pub config: &'a ServerConfig,
+    pub state: &'a State,
+    pub watches: &'a mut Watches,
+    pub id: ConnectionId,
+    pub connection: &'a mut Connection,
+}
+
+impl<'a> Reader<'a> {
+    pub fn answer(&mut self, query: Query) -> Reply {
+        self.try_answer(query).unwrap_or_else(|code| Reply::Refused { code, step: 0 })
+    }
+
+    pub fn answer_many(&mut self, queries: Vec<Query>) -> Reply {
+        let (mut parts, mut bytes) = (Vec::new(), 0);
+        for query in queries {
+            let is_allowed = matches!(query, Query::Get { .. } | Query::List { .. })
+                && bytes <= MAX_ANSWER_BYTES;
+            let part = match is_allowed.then(|| self.try_answer(query)) {
+                Some(Ok(Reply::Node(node))) => Part::Node(node),
+                Some(Ok(Reply::Page(page))) => Part::Page(page),
+                Some(Err(code)) => Part::Refused(code),
+                _ => Part::Refused(if bytes > MAX_ANSWER_BYTES {
+                    Code::TooLarge
+                } else {
+                    Code::BadRequest
+                }),
+            };
+            bytes += weight_of_part(&part);
+            parts.push(part);
+        }
+        Reply::Many(parts)
+    }
+
+    fn try_answer(&mut self, query: Query) -> Result<Reply, Code> {
+        let tree = &self.state.tree;
+        Ok(match query {
+            Query::Get { path, watch } => {
+                let node = self.open(&path, Permissions::READ)?;
+                self.watch_once(&path, WatchKind::Data, watch)?;
+                Reply::Node(node.node())
+            }
+            Query::Exists { path, watch } => {
+                self.watch_once(&path, WatchKind::Data, watch)?;
+                Reply::Stat(tree.get(&path).map(Znode::stat))
+            }
+            Query::List { path, listing, watch } => {
+                let parent = self.open(&path, Permissions::READ)?;
+                self.watch_once(&path, WatchKind::Children, watch)?;
+                Reply::Page(self.page(parent, listing))
+            }
+            Query::Acl { path } => {
+                self.acl(self.open(&path, Permissions::READ | Permissions::ADMIN)?)
+            }
+            Query::CountDescendants { path } => {
+                self.open(&path, Permissions::READ)?;
+                Reply::Count(tree.count_descendants(&path))
+            }
+            Query::Ephemerals { prefix } => {
+                let owned = self
+                    .connection
+                    .session()
+                    .map(|session| tree.ephemerals_of(session))
+                    .unwrap_or_default();
+                let paths = owned
+                    .into_iter()
+                    .map(|slot| &tree.at(slot).path)
+                    .filter(|path| path.starts_with(&prefix));
+                Reply::Paths(paths.map(|path| path.to_string()).collect())
+            }
+            Query::WhoAmI => {
+                let credentials = &self.connection.credentials;
+                let address = Identity::new("ip", credentials.address().to_string());
+                Reply::Identities(
+                    [address].into_iter().chain(credentials.proven().iter().cloned()).collect(),
+                )
+            }
+            Query::Watch { path, id, kind, with_data, seen } => {
+                let missed = seen.and_then(|seen| self.missed(&path, kind, seen));
+                if missed.is_none() || !kind.is_one_shot() {
+                    self.watch(&path, Listener { connection: self.id, id, kind, with_data })?;
+                }
+                if let Some(kind) = missed {
+                    let heard = Heard { watch: id, event: Event::new(kind, path, self.state.zxid) };
+                    self.connection.respond(Response::Events(vec![heard]), 0);
+                }
+                Reply::Done
+            }
+            Query::Unwatch { path, id, mut kinds, only_look } => {
+                kinds.retain(|kind| self.watches.contains(&path, *kind, self.id, id));
+                if !only_look {
+                    kinds.iter().for_each(|kind| self.watches.remove(&path, *kind, self.id, id));
+                }
+                Reply::Count(kinds.len() as u64)
+            }
+            Query::Backup { index } => self.backup(index)?,
+            // A login takes effect on arrival, since the writes behind it are stamped then.
+            Query::Nothing | Query::LogIn { .. } => Reply::Done,
+        })
+    }
+
+    fn open(&self, path: &str, right: Permissions) -> Result<&'a Znode, Code> {
+        let node = self.state.tree.get(path).ok_or(Code::NoNode)?;
+        self.connection.credentials.require(right, &node.acl).map(|()| node)
+    }
+
+    fn page(
+        &self,
+        parent: &Znode,
+        Listing { cursor, is_reversed, limit, with_data }: Listing,
+    ) -> Page {
+        let bound = cursor.map_or(Unbounded, Excluded);
+        let places = if is_reversed { (Unbounded, bound) } else { (bound, Unbounded) };
+        let mut siblings = self.state.tree.children(&parent.path, places);
+        let (max_count, max_bytes) = match limit {
+            None if !self.connection.is_native() => (usize::MAX, usize::MAX),
+            _ => (
+                limit.map_or(MAX_PAGE_CHILDREN, |limit| MAX_PAGE_CHILDREN.min(limit as usize)),
+                PAGE_BYTES,
+            ),
+        };
+        let (mut children, mut bytes) = (Vec::new(), 0);
+        while children.len() < max_count
+            && bytes < max_bytes
+            && let Some(child) = if is_reversed { siblings.next_back() } else { siblings.next() }
+        {
+            let node = (with_data
+                && self.connection.credentials.may(Permissions::READ, &child.acl))
+            .then(|| child.node());
+            let name = path::name(&child.path).to_owned();
+            bytes += name.len() + weight_of_node(node.as_ref());
+            children.push(Child { name, place: child.place, node });
+        }
+        Page { children, has_more: siblings.next().is_some(), parent: parent.stat() }
+    }
+
+    fn acl(&self, node: &Znode) -> Reply {
+        let mut acl = entries_of(&node.acl);
+        if !self.connection.credentials.may(Permissions::ADMIN, &node.acl) {
+            for Identity { id, .. } in
+                acl.iter_mut().map(|entry| &mut entry.identity).filter(|it| it.scheme == "digest")
+            {
+                *id = format!("{}:x", id.split(':').next().unwrap_or_default());
+            }
+        }
+        Reply::Acl { acl, stat: node.stat() }
+    }
+
+    /// A backup holds every value and ACL, so where there is a superuser it is theirs alone.
+    fn backup(&mut self, index: u64) -> Result<Reply, Code> {
+        if self.config.super_digest.is_some() && !self.connection.credentials.is_super {
+            return Err(Code::Denied);
+        }
+        if index == 0 {
+            self.connection.backup = Some((Box::new(self.state.freeze(CHUNK_BYTES)), 0));
+        }
+        let (mut chunks, _) = self
+            .connection
+            .backup
+            .take()
+            .filter(|(_, next)| *next == index)
+            .ok_or(Code::BadRequest)?;
+        let chunk = chunks.next();
+        self.connection.backup = chunk.is_some().then_some((chunks, index + 1));
+        Ok(Reply::Chunk(chunk))
+    }
+
+    fn watch_once(&mut self, path: &str, kind: WatchKind, id: Option<WatchId>) -> Result<(), Code> {
+        id.map_or(Ok(()), |id| {
+            self.watch(path, Listener { connection: self.id, id, kind, with_data: false })
+        })
+    }
+
+    fn watch(&mut self, path: &str, listener: Listener) -> Result<(), Code> {
+        if path.len() > MAX_PATH_BYTES {
+            return Err(Code::BadPath);
+        }
+        if self.watches.count_of(self.id) >= self.config.limits.max_watches_per_session
+            && !self.watches.contains(path, listener.kind, self.id, listener.id)
+        {
+            return Err(Code::TooManyWatches);
+        }
+        self.watches.add(path, listener);
+        Ok(())
+    }
+
+    /// What a watch that is being restored would have heard since `seen`.
+    fn missed(&self, path: &str, kind: WatchKind, seen: Seen) -> Option<EventKind> {
+        let (tree, is_native) = (&self.state.tree, self.connection.is_native());
+        if !kind.is_one_shot() {
+            return is_native.then_some(EventKind::Resync);
+        }
+        let Some(node) = tree.get(path) else {
+            // A node that came and went has left a mark only on an ancestor.
+            let ancestor = std::iter::successors(path::parent(path), |path| path::parent(path))
+                .find_map(|path| tree.get(path));
+            let may_have_come =
+                is_native && ancestor.is_some_and(|ancestor| ancestor.rare().pzxid > seen.zxid);
+            return if seen.existed {
+                Some(EventKind::Deleted)
+            } else {
+                may_have_come.then_some(EventKind::Resync)
+            };
+        };
+        let missed = match kind {
+            _ if !seen.existed => Some(EventKind::Created),
+            _ if is_native && node.czxid > seen.zxid => Some(EventKind::Deleted),
+            WatchKind::Children => {
+                (node.rare().pzxid > seen.zxid).then_some(EventKind::ChildrenChanged)
+            }
+            _ => (node.mzxid > seen.zxid).then_some(EventKind::Changed),
+        };
+        let is_hidden = is_native && !self.connection.credentials.may(Permissions::READ, &node.acl);
+        missed.map(|kind| if is_hidden { EventKind::Resync } else { kind })
+    }
+}

@@ -1,0 +1,143 @@
+//! Takes a connection's requests, and answers them in the order they came.
+//!
+//! A write goes to the leader the moment it arrives. A read waits at its place in the queue, and
+//! is answered after the write before it has been applied and before the write behind it is.
+
+use super::connection::{ConnectionId, Phase, Work, charge};
+use super::reads::Reader;
+use super::{Front, Ping};
+use crate::Identity;
+use crate::limits::{MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
+use crate::protocol::{Code, Farewell, Query, Reply, Request, Response};
+use crate::server::state::State;
+use crate::server::state::access::Credentials;
+use crate::server::state::entry::{Txn, Write};
+
+const MAX_LOGINS: usize = 32;
+const MAX_LOGIN_BYTES: usize = 1024;
+
+impl Front {
+    pub(super) fn accept(
+        &mut self,
+        id: ConnectionId,
+        requests: Vec<Request>,
+    ) -> Result<(), Farewell> {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
+        let Phase::Attached { session, generation } = connection.phase else {
+            return Err(Farewell::BadFrame("a request came before the welcome".to_owned()));
+        };
+        if !connection.is_native() && !std::mem::replace(&mut connection.is_touched, true) {
+            self.touched.push(id);
+        }
+        for request in requests {
+            let (charge, weight) = (charge(&request), request.weight());
+            let has_large_value = matches!(&request, Request::Write { changes, .. }
+                if changes.iter().any(|change| change.data_len() > MAX_VALUE_BYTES));
+            let work = match request {
+                _ if weight > MAX_REQUEST_BYTES || has_large_value => {
+                    if connection.is_native() {
+                        let limits = format!(
+                            "a value may have {MAX_VALUE_BYTES} bytes, and a request {MAX_REQUEST_BYTES}"
+                        );
+                        return Err(Farewell::BadFrame(limits));
+                    }
+                    Work::Ready(Reply::Refused { code: Code::TooLarge, step: 0 })
+                }
+                Request::Ping { id: ping } => {
+                    if connection.is_native() {
+                        self.wanted.pings.push(Ping { connection: id, session, id: ping, charge });
+                    } else {
+                        connection.respond(Response::Pong { id: ping }, charge);
+                    }
+                    continue;
+                }
+                Request::Read { query: Query::LogIn { login }, .. } => Work::Ready(log_in(
+                    &mut connection.credentials,
+                    &login,
+                    self.config.super_digest.as_deref(),
+                )),
+                Request::Read { query, is_linearizable: false } => Work::Read { query, after: 0 },
+                Request::Read { query, is_linearizable: true } => {
+                    self.wanted.readers.push(id);
+                    Work::Read { query, after: self.wanted.id }
+                }
+                Request::ReadMany { queries } => Work::ReadMany(queries),
+                Request::Write { number, confirmed, changes } => {
+                    let caller = connection.credentials.clone();
+                    let txn = Txn::Write(Write {
+                        session,
+                        generation,
+                        number,
+                        confirmed,
+                        caller,
+                        changes,
+                    });
+                    let weight = txn.weight();
+                    self.proposals.push(txn);
+                    self.weight_in_flight += weight;
+                    Work::Write { weight }
+                }
+                Request::Close => {
+                    self.proposals.push(Txn::Close { session });
+                    Work::Close
+                }
+            };
+            connection.queue.push_back((work, charge));
+        }
+        Ok(())
+    }
+
+    /// Answers from the head of a connection's queue until something must wait.
+    ///
+    /// With `is_overtaken`, the write behind these reads is about to be applied, so they cannot
+    /// wait. Nor need they: a majority accepted that write after they arrived, which proves as
+    /// much as a round.
+    pub(super) fn answer_reads(&mut self, state: &State, id: ConnectionId, is_overtaken: bool) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let mut reader =
+            Reader { config: &self.config, state, watches: &mut self.watches, id, connection };
+        loop {
+            let may_go_on = !reader.connection.is_overrun()
+                && (is_overtaken || !reader.connection.is_backed_up());
+            let is_ready = |(work, _): &mut (Work, usize)| match work {
+                Work::Write { .. } | Work::Close => false,
+                Work::Read { after, .. } => {
+                    may_go_on && (is_overtaken || *after <= self.confirmed_id)
+                }
+                Work::ReadMany(_) | Work::Ready(_) => may_go_on,
+            };
+            let (reply, charge) = match reader.connection.queue.pop_front_if(is_ready) {
+                Some((Work::Read { query, .. }, charge)) => (reader.answer(query), charge),
+                Some((Work::ReadMany(queries), charge)) => (reader.answer_many(queries), charge),
+                Some((Work::Ready(reply), charge)) => (reply, charge),
+                _ => break,
+            };
+            reader.connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
+            self.reads += 1;
+        }
+        self.mark(id);
+    }
+
+    /// Answers the write at the head of a connection's queue, and the reads behind it.
+    pub(super) fn answer_write(&mut self, state: &State, id: ConnectionId, reply: Reply) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let Some((Work::Write { weight }, charge)) = connection.queue.pop_front() else {
+            return self
+                .close(id, Farewell::BadFrame("its writes were applied out of turn".to_owned()));
+        };
+        connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
+        self.weight_in_flight -= weight;
+        self.writes += 1;
+        self.answer_reads(state, id, false);
+    }
+}
+
+fn log_in(credentials: &mut Credentials, login: &[u8], super_digest: Option<&str>) -> Reply {
+    if login.len() > MAX_LOGIN_BYTES || credentials.proven().len() >= MAX_LOGINS {
+        return Reply::Refused { code: Code::BadRequest, step: 0 };
+    }
+    let identity = Identity::digest(login);
+    credentials.is_super |= super_digest == Some(&identity.id);
+    credentials.prove(identity);
+    Reply::Done
+}

@@ -1,0 +1,132 @@
+//! How an elected server becomes an established leader, and how later servers join it.
+
+use super::Leader;
+use super::learner::{Learner, Stage};
+use crate::server::replica::Transition;
+use crate::server::replica::context::Context;
+use crate::server::replica::disk_queue::JobNumber;
+use crate::server::replica::message::{Join, Message, ToLearner};
+use crate::server::state::RULES;
+use crate::server::state::entry::{ClusterId, Txn};
+use crate::{Epoch, ServerId};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// Waiting for a majority to say which epochs it has accepted.
+    Gathering,
+    /// Making its own acceptance of the new epoch durable.
+    Accepting(JobNumber),
+    /// Waiting for a majority to promise to follow no earlier epoch.
+    Inviting,
+    /// Waiting for a majority, itself included, to hold its history under the new epoch.
+    Syncing(JobNumber),
+    Established,
+}
+
+impl Leader {
+    pub(super) fn admit(
+        &mut self,
+        context: &mut Context,
+        from: ServerId,
+        tie: u64,
+        join: Join,
+    ) -> Result<(), Transition> {
+        self.learners.remove(&from);
+        let is_foreign = context.is_foreign(join.cluster);
+        let is_welcome = match self.phase {
+            _ if is_foreign => false,
+            Phase::Established if join.accepted_epoch > self.epoch => {
+                context.highest_epoch_seen = join.accepted_epoch;
+                return Err(Transition::Look("a server has promised a later epoch"));
+            }
+            Phase::Established => true,
+            // A fresher server may hold committed entries that this one lacks, so it must not
+            // count. If the others are a majority without it, those entries were never committed.
+            _ if !join.may_vote || join.rank > self.rank => false,
+            Phase::Gathering => true,
+            _ => join.accepted_epoch < self.epoch,
+        };
+        if is_welcome {
+            let may_have_forgotten = !join.may_vote && context.config.is_voter(from);
+            let needs_round = if may_have_forgotten { self.rounds.want_next() } else { 0 };
+            self.learners.insert(from, Learner::new(from, tie, join, needs_round, context.now));
+        } else {
+            context.send(from, Message::Down { tie, message: ToLearner::Leave });
+        }
+        Ok(())
+    }
+
+    /// Moves this server through its phases, and each learner as far as the phase allows.
+    pub(super) fn discover(&mut self, context: &mut Context) -> Result<(), Transition> {
+        while let Some(phase) = self.next_phase(context)? {
+            (self.phase, self.progressed_at) = (phase, context.now);
+            if phase == Phase::Established {
+                self.establish(context)?;
+            }
+        }
+        let is_established = self.phase == Phase::Established;
+        for learner in self.learners.values_mut() {
+            match learner.stage {
+                Stage::Joined { needs_round }
+                    if self.phase >= Phase::Inviting && needs_round <= self.rounds.confirmed() =>
+                {
+                    learner
+                        .send(context, ToLearner::NewEpoch { epoch: self.epoch, is_established });
+                    learner.stage = Stage::Invited;
+                }
+                Stage::Promised if self.phase > Phase::Inviting => learner.begin_sync(context),
+                _ => {}
+            }
+        }
+        // Without a majority at hand there is little to wait for; with one, disks may be slow.
+        let timing = &context.config.timing;
+        let is_alive =
+            |learner: &Learner| context.now < learner.last_heard + timing.failure_timeout;
+        let patience = if self.majority(context, true, is_alive) {
+            timing.sync_timeout
+        } else {
+            timing.failure_timeout
+        };
+        if !is_established && context.now > self.progressed_at + patience {
+            return Err(Transition::Look("no majority synchronised with this server"));
+        }
+        Ok(())
+    }
+
+    fn next_phase(&mut self, context: &mut Context) -> Result<Option<Phase>, Transition> {
+        Ok(match self.phase {
+            Phase::Gathering if self.majority(context, true, |_| true) => {
+                let accepted = self.learners.values().map(|learner| learner.join.accepted_epoch);
+                let highest = accepted
+                    .fold(context.meta.accepted_epoch.max(context.highest_epoch_seen), Epoch::max);
+                self.epoch = Epoch(
+                    highest.0.checked_add(1).ok_or(Transition::Look("the epochs have run out"))?,
+                );
+                context.meta.accepted_epoch = self.epoch;
+                Some(Phase::Accepting(context.save_meta()))
+            }
+            Phase::Accepting(job) if context.disk.is_done(job) => Some(Phase::Inviting),
+            Phase::Inviting
+                if self.majority(context, true, |learner| learner.stage == Stage::Promised) =>
+            {
+                context.meta.current_epoch = self.epoch;
+                Some(Phase::Syncing(context.save_meta()))
+            }
+            Phase::Syncing(job)
+                if context.disk.is_done(job)
+                    && self.majority(context, true, Learner::is_synced) =>
+            {
+                Some(Phase::Established)
+            }
+            _ => None,
+        })
+    }
+
+    /// The epoch's first entry commits the inherited history with it. Nothing is served before.
+    fn establish(&mut self, context: &mut Context) -> Result<(), Transition> {
+        self.rounds.restart(context.now);
+        context.broadcast(&self.ballot(context));
+        let cluster = context.cluster().unwrap_or_else(|| ClusterId(context.rng.u64(..)));
+        self.propose(context, Txn::Begin { cluster, rules: RULES })
+    }
+}

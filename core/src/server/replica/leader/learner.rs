@@ -1,0 +1,193 @@
+//! One follower or observer as its leader sees it: a cursor into the history, and a window.
+//!
+//! Catching up and broadcast are the same stream, so nothing can fall between them, and a slow
+//! learner holds back only its own cursor.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::server::replica::context::Context;
+use crate::server::replica::history::Position;
+use crate::server::replica::message::{Join, Message, ToLearner};
+use crate::server::state::snapshot::Encoder;
+use crate::{ServerId, SessionId, Zxid};
+
+/// The most bytes of entries sent and not yet acknowledged.
+const WINDOW_BYTES: usize = 8 << 20;
+const FRAME_BYTES: usize = 256 << 10;
+const CHUNKS_IN_FLIGHT: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// It waits for the epoch. If it may have lost its data, it also waits for the others to
+    /// confirm this round: a deposed leader must not regain a majority through it.
+    Joined {
+        needs_round: u64,
+    },
+    Invited,
+    Promised,
+    /// It is being sent the history up to `end`.
+    Syncing {
+        end: Position,
+    },
+    /// It is making that history and the epoch durable.
+    Settling,
+    /// It counts, if it is a voter. It serves once it has been told of `serves_at`.
+    Synced {
+        serves_at: Zxid,
+    },
+    Serving,
+}
+
+/// A request for a quorum round.
+pub struct Confirmation {
+    pub id: u64,
+    pub round: u64,
+    /// The commit point when the request arrived.
+    pub zxid: Zxid,
+    pub closing: Vec<SessionId>,
+}
+
+pub struct Learner {
+    pub id: ServerId,
+    pub tie: u64,
+    pub join: Join,
+    pub stage: Stage,
+    pub last_heard: Duration,
+    pub answered_round: u64,
+    pub confirmations: VecDeque<Confirmation>,
+    acknowledged: Zxid,
+    snapshot: Option<Encoder>,
+    chunks_in_flight: usize,
+    /// The next entry to send, and the zxid before it.
+    cursor: Position,
+    sent: Zxid,
+    told_committed: Zxid,
+    /// The last zxid and size of each unacknowledged frame.
+    window: VecDeque<(Zxid, usize)>,
+    window_bytes: usize,
+}
+
+impl Learner {
+    pub fn new(id: ServerId, tie: u64, join: Join, needs_round: u64, now: Duration) -> Self {
+        Self {
+            id,
+            tie,
+            join,
+            stage: Stage::Joined { needs_round },
+            last_heard: now,
+            answered_round: 0,
+            confirmations: VecDeque::new(),
+            acknowledged: Zxid(0),
+            snapshot: None,
+            chunks_in_flight: 0,
+            cursor: 0,
+            sent: Zxid(0),
+            told_committed: Zxid(0),
+            window: VecDeque::new(),
+            window_bytes: 0,
+        }
+    }
+
+    pub fn send(&self, context: &mut Context, message: ToLearner) {
+        context.send(self.id, Message::Down { tie: self.tie, message });
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.stage > Stage::Settling
+    }
+
+    pub fn acknowledged(&self) -> Zxid {
+        self.acknowledged
+    }
+
+    /// The first entry that it still needs.
+    pub fn cursor(&self) -> Option<Position> {
+        (self.stage > Stage::Promised).then_some(self.cursor)
+    }
+
+    pub fn acknowledge(&mut self, zxid: Zxid) {
+        self.acknowledged = zxid.min(self.sent);
+        while let Some((_, bytes)) = self.window.pop_front_if(|(last, _)| *last <= zxid) {
+            self.window_bytes -= bytes;
+        }
+    }
+
+    pub fn chunk_saved(&mut self) {
+        self.chunks_in_flight = self.chunks_in_flight.saturating_sub(1);
+    }
+
+    /// Chooses DIFF, TRUNC or SNAP, and subscribes the learner in the same step.
+    pub fn begin_sync(&mut self, context: &mut Context) {
+        if let Some(shared) = context.history.last_shared(&self.join.epoch_ends) {
+            self.send(context, ToLearner::KeepUpTo(shared));
+            self.sent = shared;
+        } else {
+            tracing::info!(server = %self.id, zxid = %context.state.zxid, "sending a snapshot");
+            self.snapshot = Some(context.freeze());
+            self.sent = context.state.zxid;
+        }
+        self.cursor = context.history.position_after(self.sent);
+        self.stage = Stage::Syncing { end: context.history.end() };
+    }
+
+    /// Sends whatever is due and fits the window.
+    pub fn pump(&mut self, context: &mut Context, confirmed_round: u64) {
+        if self.stage <= Stage::Promised || !self.pump_snapshot(context) {
+            return;
+        }
+        self.pump_entries(context);
+        if matches!(self.stage, Stage::Syncing { end } if self.cursor >= end) {
+            self.send(context, ToLearner::NewLeader);
+            self.stage = Stage::Settling;
+        }
+        let zxid = context.state.zxid.min(self.sent);
+        if zxid > self.told_committed {
+            self.told_committed = zxid;
+            let digest = (zxid == context.state.zxid).then(|| context.state.digest());
+            self.send(context, ToLearner::Commit { zxid, digest });
+        }
+        if matches!(self.stage, Stage::Synced { serves_at } if serves_at <= self.told_committed) {
+            self.send(context, ToLearner::Serve);
+            self.stage = Stage::Serving;
+        }
+        let is_ready =
+            |wanted: &mut Confirmation| wanted.round <= confirmed_round && wanted.zxid <= zxid;
+        while let Some(Confirmation { id, closing, .. }) = self.confirmations.pop_front_if(is_ready)
+        {
+            self.send(context, ToLearner::Confirmed { id, closing });
+        }
+    }
+
+    /// Returns whether entries may follow.
+    fn pump_snapshot(&mut self, context: &mut Context) -> bool {
+        while self.chunks_in_flight < CHUNKS_IN_FLIGHT
+            && let Some(snapshot) = &mut self.snapshot
+        {
+            match snapshot.next() {
+                Some(chunk) => {
+                    self.chunks_in_flight += 1;
+                    self.send(context, ToLearner::Chunk(chunk));
+                }
+                None => self.snapshot = None,
+            }
+        }
+        self.snapshot.is_none()
+    }
+
+    fn pump_entries(&mut self, context: &mut Context) {
+        while self.cursor < context.history.end() && self.window_bytes < WINDOW_BYTES {
+            let mut frame = Vec::new();
+            for (zxid, encoded) in context.history.from(self.cursor) {
+                frame.extend_from_slice(encoded);
+                (self.cursor, self.sent) = (self.cursor + 1, *zxid);
+                if frame.len() >= FRAME_BYTES {
+                    break;
+                }
+            }
+            self.window.push_back((self.sent, frame.len()));
+            self.window_bytes += frame.len();
+            self.send(context, ToLearner::Propose(frame.into()));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! What servers say to each other.
+
+use bytes::Bytes;
+
+use crate::protocol::codec::{cbor_enum, cbor_struct};
+use crate::server::state::entry::{ClusterId, Txn};
+use crate::{Epoch, ServerId, SessionId, Zxid};
+
+/// The largest frame between servers.
+pub const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
+
+/// A link has two ordered streams. Either may overtake the other; neither loses a message
+/// unless the whole link goes down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Ballots and heartbeats, which must not wait behind data.
+    Control,
+    /// Synchronisation and broadcast.
+    Data,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// Shows an idle link to be alive. The replica never sees it.
+    Alive,
+    Ballot(Box<Ballot>),
+    /// `tie` is the learner's random name for one attempt to follow one leader. It keeps
+    /// messages of an earlier attempt out of the next.
+    Up {
+        tie: u64,
+        message: ToLeader,
+    },
+    Down {
+        tie: u64,
+        message: ToLearner,
+    },
+}
+cbor_enum!(Message {
+    0 => Alive,
+    1 => Ballot(ballot),
+    2 => Up { tie, message },
+    3 => Down { tie, message },
+});
+
+impl Message {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::Alive
+            | Self::Ballot(_)
+            | Self::Up { message: ToLeader::Heartbeat { .. } | ToLeader::Leave, .. }
+            | Self::Down { message: ToLearner::Heartbeat { .. } | ToLearner::Leave, .. } => {
+                Lane::Control
+            }
+            _ => Lane::Data,
+        }
+    }
+}
+
+/// How fresh a log is. A candidate must rank no lower than any server that backs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub current_epoch: Epoch,
+    pub last: Zxid,
+}
+cbor_struct!(Rank { current_epoch, last });
+
+/// Where a server stands. Looking servers repeat theirs; the others answer them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ballot {
+    pub cluster: Option<ClusterId>,
+    /// It knows that the ensemble has committed something, so a blank server must not vote.
+    pub knows_commit: bool,
+    pub rank: Rank,
+    pub stance: Stance,
+}
+cbor_struct!(Ballot { cluster, knows_commit, rank, stance });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stance {
+    Looking(Vote),
+    /// It has a leader, or its disk is stuck.
+    Abstaining,
+    /// Established once a majority holds its history.
+    Leading {
+        is_established: bool,
+    },
+}
+cbor_enum!(Stance { 0 => Looking(vote), 1 => Abstaining, 2 => Leading { is_established } });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vote {
+    /// The logical clock of elections. Only votes of one round count together.
+    pub round: u64,
+    pub may_vote: bool,
+    /// It is in two-way touch with a majority that could back it.
+    pub is_standing: bool,
+    pub candidate: Option<ServerId>,
+    /// The looking servers that it hears.
+    pub hears: Vec<ServerId>,
+}
+cbor_struct!(Vote { round, may_vote, is_standing, candidate, hears });
+
+/// A follower's or observer's request to be caught up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Join {
+    pub cluster: Option<ClusterId>,
+    pub accepted_epoch: Epoch,
+    pub rank: Rank,
+    /// Its last zxid in each epoch, from that of its last applied entry on. Empty if it is
+    /// damaged and needs a snapshot.
+    pub epoch_ends: Vec<Zxid>,
+    /// If not, it may have forgotten what it promised or acknowledged.
+    pub may_vote: bool,
+}
+cbor_struct!(Join { cluster, accepted_epoch, rank, epoch_ends, may_vote });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ToLeader {
+    Join(Join),
+    /// The new epoch is durably accepted.
+    Promise,
+    /// One more chunk of the snapshot is written.
+    ChunkSaved,
+    /// The log is durable up to here.
+    Ack(Zxid),
+    /// The leader's history, and then its epoch as the current one, are durable.
+    Synced,
+    Heartbeat {
+        round: u64,
+    },
+    Forward(Vec<Txn>),
+    /// Restarts these sessions' timers, and asks for a quorum round.
+    Confirm {
+        id: u64,
+        sessions: Vec<SessionId>,
+    },
+    /// Restarts these sessions' timers.
+    Touch(Vec<SessionId>),
+    Leave,
+}
+cbor_enum!(ToLeader {
+    0 => Join(join),
+    1 => Promise,
+    2 => ChunkSaved,
+    3 => Ack(zxid),
+    4 => Synced,
+    5 => Heartbeat { round },
+    6 => Forward(txns),
+    7 => Confirm { id, sessions },
+    8 => Touch(sessions),
+    9 => Leave,
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ToLearner {
+    NewEpoch {
+        epoch: Epoch,
+        is_established: bool,
+    },
+    /// The logs agree up to here; drop the rest. DIFF if there is no rest, otherwise TRUNC.
+    KeepUpTo(Zxid),
+    /// Part of a snapshot that replaces all that the learner has: SNAP.
+    Chunk(Bytes),
+    /// Encoded entries, back to back.
+    Propose(Bytes),
+    /// Everything that the leader held when the learner joined has been sent.
+    NewLeader,
+    /// `digest` is the leader's at that zxid, if it is there now.
+    Commit {
+        zxid: Zxid,
+        digest: Option<u64>,
+    },
+    /// The learner has caught up, and may take clients.
+    Serve,
+    Heartbeat {
+        round: u64,
+    },
+    /// A majority answered a round begun after the request, and all that was committed by then
+    /// has been sent. The sessions in `closing` are not confirmed.
+    Confirmed {
+        id: u64,
+        closing: Vec<SessionId>,
+    },
+    Leave,
+}
+cbor_enum!(ToLearner {
+    0 => NewEpoch { epoch, is_established },
+    1 => KeepUpTo(zxid),
+    2 => Chunk(chunk),
+    3 => Propose(entries),
+    4 => NewLeader,
+    5 => Commit { zxid, digest },
+    6 => Serve,
+    7 => Heartbeat { round },
+    8 => Confirmed { id, closing },
+    9 => Leave,
+});

@@ -1,0 +1,370 @@
+//! One server's whole protocol, ZAB, as a deterministic state machine.
+//!
+//! Time, a random seed, messages and disk completions go in through [`Replica::step`]. After any
+//! number of inputs, [`Replica::flush`] acts on them together and gives the effects to perform,
+//! so batches form from whatever was already waiting. Nothing here does I/O or reads a clock.
+
+mod context;
+mod disk_queue;
+mod election;
+mod follower;
+mod front;
+mod history;
+mod leader;
+pub mod message;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use context::Context;
+use election::Election;
+use follower::Follower;
+pub use front::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
+pub use history::History;
+use leader::Leader;
+use message::{Ballot, Message, Stance, ToLeader, ToLearner};
+
+use super::ServerConfig;
+use super::state::State;
+use super::storage::{Job, Recovered};
+use crate::{Epoch, Member, ServerId, Status, Zxid};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// A monotonic clock. Every deadline is on it.
+    pub elapsed: Duration,
+    /// Unix milliseconds, only stamped on entries.
+    pub wall_ms: u64,
+}
+
+pub enum Input {
+    Peer {
+        from: ServerId,
+        message: Message,
+    },
+    /// There is a new link to this peer; whatever was on an earlier one may be lost.
+    LinkUp(ServerId),
+    LinkDown(ServerId),
+    /// This many more of the jobs handed to the disk are durable.
+    DiskDone(usize),
+    /// The background snapshot is written, or has failed and left nothing.
+    SnapshotEnded,
+    Client(ConnectionId, ClientInput),
+    /// The server is about to stop: it gives up its role now, so that nobody waits for a timeout.
+    Retire,
+}
+
+pub enum Effect {
+    /// Dropped if there is no link.
+    Send {
+        to: ServerId,
+        message: Message,
+    },
+    /// To be done in order, and reported with [`Input::DiskDone`].
+    Disk(Vec<Job>),
+    Deliver(ConnectionId, Delivery),
+}
+
+/// Why a server stopped by itself.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Halt {
+    #[error(
+        "a write to the disk failed: {0}; nothing acknowledged is lost, so repair the disk and start again"
+    )]
+    Disk(String),
+    #[error(
+        "this server's tree differs from that of its leader, server {leader}, at {zxid}; \
+         keep a copy of both servers' files, then empty this one's directories and start it again"
+    )]
+    Diverged { leader: ServerId, zxid: Zxid },
+    #[error(
+        "the leader, server {leader}, lacks writes up to {applied} that this server holds as committed; \
+         stop the ensemble, and restore it from this server's data or a backup"
+    )]
+    HistoryConflict { leader: ServerId, applied: Zxid },
+    #[error("the ensemble uses rules version {0}, which this release does not know; upgrade zabra")]
+    NewerRules(u32),
+    #[error("the server was stopped")]
+    Stopped,
+}
+
+/// A role's wish to hand over to another.
+enum Transition {
+    Look(&'static str),
+    Follow(ServerId),
+    Lead,
+}
+
+enum Role {
+    Looking(Election),
+    Following(Follower),
+    Leading(Box<Leader>),
+    Retired,
+}
+
+pub struct Replica {
+    context: Context,
+    role: Role,
+    /// Roles in a row that ended before they served.
+    failures: u32,
+    foreign_peers: BTreeSet<ServerId>,
+    has_explained_abstaining: bool,
+}
+
+impl Replica {
+    pub fn new(config: Arc<ServerConfig>, recovered: Recovered, seed: u64, now: Now) -> Self {
+        let mut context = Context::new(config, recovered, seed, now);
+        let role = Role::Looking(Election::new(&mut context, 0, false));
+        context.front.stop_serving(now.elapsed);
+        Self {
+            context,
+            role,
+            failures: 0,
+            foreign_peers: BTreeSet::new(),
+            has_explained_abstaining: false,
+        }
+    }
+
+    /// Takes one input. Its effects come from the next [`flush`](Self::flush).
+    pub fn step(&mut self, now: Now, input: Input) {
+        (self.context.now, self.context.wall_ms) = (now.elapsed, now.wall_ms);
+        if self.context.halt.is_none()
+            && let Err(transition) = self.take(input)
+        {
+            self.change_role(transition);
+        }
+    }
+
+    /// Acts on the inputs and the time, and appends what is to be done to `effects`.
+    ///
+    /// # Errors
+    /// The server must stop, and do nothing more.
+    pub fn flush(&mut self, now: Now, effects: &mut Vec<Effect>) -> Result<(), Halt> {
+        (self.context.now, self.context.wall_ms) = (now.elapsed, now.wall_ms);
+        while self.context.halt.is_none()
+            && let Err(transition) = self.advance()
+        {
+            self.change_role(transition);
+        }
+        let context = &mut self.context;
+        if let Some(halt) = &context.halt {
+            return Err(halt.clone());
+        }
+        let jobs = context.disk.take(now.elapsed);
+        effects.extend((!jobs.is_empty()).then_some(Effect::Disk(jobs)));
+        effects.append(&mut context.effects);
+        context.front.flush(now.elapsed, effects);
+        Ok(())
+    }
+
+    /// When to flush again if no input comes.
+    pub fn deadline(&self) -> Duration {
+        let soon = self.context.now + self.context.config.timing.heartbeat;
+        soon.min(match &self.role {
+            Role::Looking(election) => election.deadline(),
+            Role::Following(follower) => follower.deadline(&self.context),
+            Role::Leading(leader) => leader.deadline(&self.context),
+            Role::Retired => soon,
+        })
+    }
+
+    /// Whether so many of its clients' writes are in flight that it should be given no more.
+    pub fn is_saturated(&self) -> bool {
+        self.context.front.is_saturated()
+    }
+
+    pub fn state(&self) -> &State {
+        &self.context.state
+    }
+
+    /// The entries held in memory, applied or not.
+    pub fn history(&self) -> &History {
+        &self.context.history
+    }
+
+    /// The epoch that this server leads with a majority's backing, if it does.
+    pub fn established_epoch(&self) -> Option<Epoch> {
+        match &self.role {
+            Role::Leading(leader) => leader.established_epoch(),
+            _ => None,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let Context { config, state, front, .. } = &self.context;
+        let (role, leader) = match &self.role {
+            Role::Looking(_) | Role::Retired => (crate::Role::Looking, None),
+            Role::Leading(_) => (crate::Role::Leading, Some(config.id)),
+            Role::Following(follower) if config.is_voter(config.id) => {
+                (crate::Role::Following, Some(follower.leader))
+            }
+            Role::Following(follower) => (crate::Role::Observing, Some(follower.leader)),
+        };
+        let members = config.members.iter().map(|member| Member {
+            id: member.id,
+            is_voter: member.is_voter,
+            client_address: member.client_address.clone(),
+            acknowledged: match &self.role {
+                _ if member.id == config.id => Some(self.context.disk.durable()),
+                Role::Leading(leader) => leader.acknowledged_by(member.id),
+                _ => None,
+            },
+        });
+        Status {
+            id: config.id,
+            role,
+            is_serving: front.is_serving(),
+            leader,
+            epoch: self.context.meta.current_epoch,
+            zxid: state.zxid,
+            digest: state.digest(),
+            nodes: state.tree.node_count(),
+            ephemerals: state.tree.ephemeral_count(),
+            data_bytes: state.tree.data_bytes(),
+            sessions: state.sessions.len() as u64,
+            connections: front.connection_count() as u64,
+            watches: front.watch_count() as u64,
+            reads: front.reads,
+            writes: front.writes,
+            elections: self.context.elections,
+            expired_sessions: self.context.expired_sessions,
+            members: members.collect(),
+        }
+    }
+
+    fn take(&mut self, input: Input) -> Result<(), Transition> {
+        let context = &mut self.context;
+        match input {
+            Input::Peer { from, message } => self.receive(from, message)?,
+            Input::LinkUp(peer) | Input::LinkDown(peer) => self.reset_link(peer)?,
+            Input::DiskDone(count) => context.disk.finish(context.now, count),
+            Input::SnapshotEnded => context.snapshot_ended(),
+            Input::Client(connection, input) => {
+                context.front.step(&context.state, context.now, connection, input)
+            }
+            Input::Retire => {
+                self.leave_role("the server is stopping");
+                self.role = Role::Retired;
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<(), Transition> {
+        let context = &mut self.context;
+        match &mut self.role {
+            Role::Retired => Ok(()),
+            Role::Looking(election) => election.advance(context),
+            _ if context.disk.stalled_for(context.now) > context.config.timing.disk_timeout => {
+                Err(Transition::Look("this server's disk has stalled"))
+            }
+            Role::Following(follower) => follower.advance(context),
+            Role::Leading(leader) => leader.advance(context),
+        }
+    }
+
+    fn receive(&mut self, from: ServerId, message: Message) -> Result<(), Transition> {
+        let context = &mut self.context;
+        match (&mut self.role, message) {
+            (_, Message::Ballot(ballot)) => self.hear(from, *ballot),
+            (Role::Leading(leader), Message::Up { tie, message }) => {
+                leader.receive(context, from, tie, message)?
+            }
+            (Role::Following(follower), Message::Down { tie, message })
+                if follower.is_tied(from, tie) =>
+            {
+                follower.receive(context, message)?;
+            }
+            (_, Message::Up { tie, message: ToLeader::Join(_) }) => {
+                context.send(from, Message::Down { tie, message: ToLearner::Leave })
+            }
+            // Left over from a role that has ended.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, from: ServerId, ballot: Ballot) {
+        let context = &mut self.context;
+        let is_foreign = context.is_foreign(ballot.cluster);
+        if is_foreign && self.foreign_peers.insert(from) {
+            tracing::error!(
+                server = %from,
+                "ignoring a server whose data is from another ensemble; check the peer addresses, or empty the wrong directory"
+            );
+        }
+        context.has_heard_of_commit |= ballot.knows_commit;
+        let answer = match &mut self.role {
+            Role::Looking(election) if !is_foreign => return election.hear(context, from, ballot),
+            Role::Looking(_) | Role::Retired => return,
+            _ if !matches!(ballot.stance, Stance::Looking(_)) => return,
+            Role::Leading(leader) => leader.ballot(context),
+            Role::Following(_) => context.ballot(context.rank(), Stance::Abstaining),
+        };
+        context.send(from, Message::Ballot(Box::new(answer)));
+    }
+
+    fn reset_link(&mut self, peer: ServerId) -> Result<(), Transition> {
+        match &mut self.role {
+            Role::Looking(election) => {
+                election.forget(peer);
+                election.resend();
+            }
+            Role::Following(follower) if follower.leader == peer => {
+                return Err(Transition::Look("the link to the leader broke"));
+            }
+            Role::Leading(leader) => leader.forget(peer),
+            Role::Following(_) | Role::Retired => {}
+        }
+        Ok(())
+    }
+
+    fn change_role(&mut self, transition: Transition) {
+        self.role = match transition {
+            Transition::Look(reason) => {
+                let was_leader = matches!(self.role, Role::Leading(_));
+                self.leave_role(reason);
+                self.context.elections += 1;
+                Role::Looking(Election::new(&mut self.context, self.failures, was_leader))
+            }
+            Transition::Follow(leader) => {
+                let context = &mut self.context;
+                if !context.may_vote()
+                    && context.config.is_voter(context.config.id)
+                    && !self.has_explained_abstaining
+                {
+                    self.has_explained_abstaining = true;
+                    tracing::info!(
+                        "this server's data is missing or damaged; it votes once the leader has caught it up"
+                    );
+                }
+                tracing::debug!(%leader, "joining a leader");
+                context.broadcast(&context.ballot(context.rank(), Stance::Abstaining));
+                Role::Following(Follower::new(context, leader))
+            }
+            Transition::Lead => {
+                tracing::info!(rank = ?self.context.rank(), "elected by a majority");
+                Role::Leading(Box::new(Leader::new(&mut self.context)))
+            }
+        };
+    }
+
+    fn leave_role(&mut self, reason: &str) {
+        let context = &mut self.context;
+        match &self.role {
+            Role::Following(follower) => follower.send(context, ToLeader::Leave),
+            Role::Leading(leader) => leader.dismiss_all(context),
+            Role::Looking(_) | Role::Retired => {}
+        }
+        if context.front.is_serving() {
+            tracing::info!(reason, epoch = %context.meta.current_epoch, "no longer serving");
+            context.front.stop_serving(context.now);
+            self.failures = 0;
+        } else {
+            tracing::debug!(reason, "giving up before serving");
+            self.failures = self.failures.saturating_add(1);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The one task that owns the replica: it feeds it what has arrived and performs its effects.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hashbrown::HashMap;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::disk_thread::{DiskEvent, Jobs};
+use super::link::Greeted;
+use super::peers::{LinkId, Peers};
+use crate::Status;
+use crate::protocol::Response;
+use crate::server::ServerConfig;
+use crate::server::replica::message::Message;
+use crate::server::replica::{
+    ClientInput, ConnectionId, Delivery, Effect, Halt, Input, Now, Replica,
+};
+use crate::server::storage::Recovered;
+
+/// The most inputs of one kind taken in a turn, so that heartbeats get their turn under load.
+const BATCH: usize = 256;
+
+pub enum Event {
+    Linked(Box<Greeted>),
+    Messages(LinkId, Vec<Message>),
+    Unlinked(LinkId),
+    Status(oneshot::Sender<Status>),
+    Retire,
+}
+
+/// A hello comes with the way back to its connection.
+pub type ClientEvent = (ConnectionId, ClientInput, Option<mpsc::UnboundedSender<Delivery>>);
+
+pub struct Driver {
+    replica: Replica,
+    origin: Instant,
+    disk: Jobs,
+    peers: Peers,
+    connections: HashMap<ConnectionId, mpsc::UnboundedSender<Delivery>>,
+}
+
+impl Driver {
+    pub fn new(config: Arc<ServerConfig>, recovered: Recovered, disk: Jobs, peers: Peers) -> Self {
+        let origin = Instant::now();
+        let replica = Replica::new(config, recovered, fastrand::u64(..), now(origin));
+        Self { replica, origin, disk, peers, connections: HashMap::new() }
+    }
+
+    pub async fn run(
+        mut self,
+        mut events: mpsc::Receiver<Event>,
+        mut disk: mpsc::UnboundedReceiver<DiskEvent>,
+        mut clients: mpsc::UnboundedReceiver<ClientEvent>,
+    ) -> Halt {
+        let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        let mut effects = Vec::new();
+        loop {
+            let (mut event, mut disk_event, mut client_event) = (None, None, None);
+            tokio::select! {
+                biased;
+                Some(first) = disk.recv() => disk_event = Some(first),
+                Some(first) = events.recv() => event = Some(first),
+                Some(first) = clients.recv(), if !self.replica.is_saturated() => client_event = Some(first),
+                // After a stall, what arrived meanwhile must be read before anyone is called silent.
+                () = &mut timer => tokio::task::yield_now().await,
+            }
+            let now = now(self.origin);
+            for event in disk_event.into_iter().chain(std::iter::from_fn(|| disk.try_recv().ok())) {
+                match event {
+                    DiskEvent::Done(count) => self.replica.step(now, Input::DiskDone(count)),
+                    DiskEvent::SnapshotEnded => self.replica.step(now, Input::SnapshotEnded),
+                    DiskEvent::Failed(error) => return Halt::Disk(error.to_string()),
+                }
+            }
+            for event in
+                event.into_iter().chain(std::iter::from_fn(|| events.try_recv().ok())).take(BATCH)
+            {
+                self.take_event(now, event);
+            }
+            for _ in 0..BATCH {
+                let next =
+                    || (!self.replica.is_saturated()).then(|| clients.try_recv().ok()).flatten();
+                let Some(event) = client_event.take().or_else(next) else { break };
+                self.take_client_event(now, event);
+            }
+            if let Err(halt) = self.replica.flush(now, &mut effects) {
+                return halt;
+            }
+            effects.drain(..).for_each(|effect| self.perform(effect));
+            self.peers.flush();
+            let deadline = self.origin + self.replica.deadline();
+            if timer.is_elapsed() || deadline < timer.deadline() {
+                timer.as_mut().reset(deadline);
+            }
+        }
+    }
+
+    fn take_event(&mut self, now: Now, event: Event) {
+        match event {
+            Event::Linked(greeted) => {
+                let peer = greeted.peer;
+                if self.peers.adopt(*greeted) {
+                    self.replica.step(now, Input::LinkUp(peer));
+                }
+            }
+            Event::Messages(link, messages) if self.peers.is_current(link) => {
+                messages.into_iter().for_each(|message| {
+                    self.replica.step(now, Input::Peer { from: link.peer, message })
+                });
+            }
+            Event::Unlinked(link) if self.peers.is_current(link) => {
+                self.peers.remove(link.peer);
+                self.replica.step(now, Input::LinkDown(link.peer));
+            }
+            Event::Messages(..) | Event::Unlinked(_) => {}
+            Event::Status(reply) => drop(reply.send(self.replica.status())),
+            Event::Retire => self.replica.step(now, Input::Retire),
+        }
+    }
+
+    fn take_client_event(&mut self, now: Now, (id, input, way_back): ClientEvent) {
+        if let Some(way_back) = way_back {
+            self.connections.insert(id, way_back);
+        } else if matches!(input, ClientInput::Gone) {
+            self.connections.remove(&id);
+        }
+        self.replica.step(now, Input::Client(id, input));
+    }
+
+    /// A receiver that has gone reports that by an event of its own, so failed sends are ignored.
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Send { to, message } => self.peers.send(to, &message),
+            Effect::Disk(jobs) => drop(self.disk.send(jobs)),
+            Effect::Deliver(id, delivery) => {
+                let is_last = matches!(delivery.responses.last(), Some(Response::Farewell(_)));
+                if let Some(connection) = self.connections.get(&id) {
+                    let _ = connection.send(delivery);
+                }
+                if is_last {
+                    self.connections.remove(&id);
+                }
+            }
+        }
+    }
+}
+
+fn now(origin: Instant) -> Now {
+    let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Now { elapsed: origin.elapsed(), wall_ms: wall.as_millis() as u64 }
+}

@@ -1,0 +1,168 @@
+//! The one interface that every front end uses: attach to a session, submit, receive.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use super::driver::{ClientEvent, Event};
+use crate::Status;
+use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
+use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, charge};
+
+/// A client that keeps to the protocol's limits on count and bytes never fills this, so its
+/// pings are never held up.
+const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
+/// Requests enter the replica in batches of about this charge.
+const BATCH_CHARGE: usize = 1 << 20;
+const REPORT_DRAINED_BYTES: usize = 256 << 10;
+
+/// The connection has ended; [`Responses`] says why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the server has ended the connection")]
+pub struct Gone;
+
+#[derive(Clone)]
+pub struct ServerHandle {
+    pub(super) events: mpsc::Sender<Event>,
+    /// Each connection's window bounds its share of this queue.
+    clients: mpsc::UnboundedSender<ClientEvent>,
+    last_connection: Arc<AtomicU64>,
+}
+
+impl ServerHandle {
+    pub(super) fn new(
+        events: mpsc::Sender<Event>,
+        clients: mpsc::UnboundedSender<ClientEvent>,
+    ) -> Self {
+        Self { events, clients, last_connection: Arc::default() }
+    }
+
+    /// `None` once the server has stopped.
+    pub async fn status(&self) -> Option<Status> {
+        let (reply, status) = oneshot::channel();
+        self.events.send(Event::Status(reply)).await.ok()?;
+        status.await.ok()
+    }
+
+    /// Opens or resumes a session. Dropping the future or the [`Submitter`] ends the connection,
+    /// and leaves the session to be resumed or to expire.
+    pub async fn attach(
+        &self,
+        caller: Caller,
+        hello: Hello,
+    ) -> Result<(Welcome, Submitter, Responses), Farewell> {
+        let (resumes, password, timeout_ms) = match hello {
+            Hello::Resume { session, password, timeout_ms } => {
+                (Some(session), password, timeout_ms)
+            }
+            Hello::Open { timeout_ms } => {
+                let mut password = [0; 16];
+                getrandom::fill(&mut password).map_err(|_| Farewell::Busy)?;
+                (None, password, timeout_ms)
+            }
+            Hello::Status => {
+                return Err(Farewell::BadFrame("a status request opens no session".to_owned()));
+            }
+        };
+        let id = ConnectionId(self.last_connection.fetch_add(1, Ordering::Relaxed));
+        let (way_back, mut deliveries) = mpsc::unbounded_channel();
+        let submitter = Submitter {
+            id,
+            clients: self.clients.clone(),
+            window: Arc::new(Semaphore::new(WINDOW)),
+        };
+        let _ = self.clients.send((
+            id,
+            ClientInput::Hello { caller, resumes, password, timeout_ms },
+            Some(way_back),
+        ));
+        let mut first = deliveries.recv().await.ok_or(Farewell::NoQuorum)?;
+        let welcome = match first.responses.remove(0) {
+            Response::Welcome(welcome) => welcome,
+            Response::Farewell(farewell) => return Err(farewell),
+            other => unreachable!("a connection began with {other:?}"),
+        };
+        let first = Some(first).filter(|rest| !rest.responses.is_empty());
+        let (clients, window) = (self.clients.clone(), submitter.window.clone());
+        Ok((welcome, submitter, Responses { id, clients, window, first, deliveries, taken: 0 }))
+    }
+}
+
+/// The way in for one connection's requests.
+pub struct Submitter {
+    id: ConnectionId,
+    clients: mpsc::UnboundedSender<ClientEvent>,
+    window: Arc<Semaphore>,
+}
+
+impl Submitter {
+    /// Waits while too many requests are unanswered, so [`Responses::next`] must be polled
+    /// meanwhile. Not cancel safe: some of the requests may have gone in.
+    pub async fn submit(&self, mut requests: Vec<Request>) -> Result<(), Gone> {
+        while !requests.is_empty() {
+            let (mut count, mut total) = (0, 0);
+            while count < requests.len() && total < BATCH_CHARGE {
+                total += charge(&requests[count]);
+                count += 1;
+            }
+            self.window.acquire_many(total as u32).await.map_err(|_| Gone)?.forget();
+            let rest = requests.split_off(count);
+            self.clients
+                .send((self.id, ClientInput::Requests(requests), None))
+                .map_err(|_| Gone)?;
+            requests = rest;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Submitter {
+    fn drop(&mut self) {
+        let _ = self.clients.send((self.id, ClientInput::Gone, None));
+    }
+}
+
+/// The way out for one connection's replies and events.
+pub struct Responses {
+    id: ConnectionId,
+    clients: mpsc::UnboundedSender<ClientEvent>,
+    window: Arc<Semaphore>,
+    first: Option<Delivery>,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+    taken: usize,
+}
+
+impl Responses {
+    /// The next frames, in order; `None` after a farewell, or if the server stopped. Calling it
+    /// again tells the server that the last ones have been written. Cancel safe.
+    pub async fn next(&mut self) -> Option<Vec<Response>> {
+        if self.taken >= REPORT_DRAINED_BYTES {
+            let _ = self.clients.send((
+                self.id,
+                ClientInput::Drained(std::mem::take(&mut self.taken)),
+                None,
+            ));
+        }
+        let mut all = match self.first.take() {
+            Some(first) => first,
+            None => self.deliveries.recv().await?,
+        };
+        while all.weight < REPORT_DRAINED_BYTES
+            && let Ok(mut more) = self.deliveries.try_recv()
+        {
+            all.responses.append(&mut more.responses);
+            all.settled += more.settled;
+            all.weight += more.weight;
+        }
+        self.window.add_permits(all.settled);
+        self.taken += all.weight;
+        Some(all.responses)
+    }
+}
+
+impl Drop for Responses {
+    fn drop(&mut self) {
+        self.window.close();
+    }
+}

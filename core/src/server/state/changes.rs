@@ -1,0 +1,361 @@
+//! The rules of a write. Checks come in ZooKeeper's order, since its clients see which fails first.
+
+use std::fmt::Write as _;
+
+use bytes::Bytes;
+use compact_str::CompactString;
+
+use super::access::{Credentials, StoredAcl};
+use super::slab::Slot;
+use super::tree::{BUILT_IN, Tree};
+use super::znode::{Life, Rare, Znode};
+use crate::protocol::{Change, Code, Lifetime, Parents, Reply};
+use crate::{Acl, Condition, Created, EventKind, Outcome, Permissions, SessionId, Zxid, path};
+
+const MAX_TTL_MILLIS: u64 = (1 << 40) - 1;
+
+/// A change that watches may hear of, with the ACL that decides who may.
+#[derive(Clone, Debug)]
+pub struct Touch {
+    pub kind: EventKind,
+    pub path: CompactString,
+    pub acl: StoredAcl,
+}
+
+enum Undo {
+    Inserted(CompactString),
+    Removed(Znode),
+    Modified(Znode),
+    Counted(CompactString, Rare),
+}
+
+/// Edits the tree for one log entry.
+pub struct Editor<'a> {
+    tree: &'a mut Tree,
+    touches: &'a mut Vec<Touch>,
+    zxid: Zxid,
+    time_ms: u64,
+    /// Kept only while a later step could still fail.
+    undo: Option<Vec<Undo>>,
+}
+
+/// Who writes, and whether they may add data.
+pub struct Author<'a> {
+    pub session: SessionId,
+    pub credentials: &'a Credentials,
+    pub is_full: bool,
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(tree: &'a mut Tree, touches: &'a mut Vec<Touch>, zxid: Zxid, time_ms: u64) -> Self {
+        Self { tree, touches, zxid, time_ms, undo: None }
+    }
+
+    /// Applies every change, or none.
+    pub fn write(mut self, author: &Author<'_>, changes: Vec<Change>) -> Reply {
+        let is_compound = |change: &Change| matches!(change, Change::Create { parents, .. } if *parents != Parents::MustExist);
+        self.undo = (changes.len() > 1 || changes.iter().any(is_compound)).then(Vec::new);
+        let mut outcomes = Vec::with_capacity(changes.len());
+        for change in changes {
+            match self.change(author, change) {
+                Ok(outcome) => outcomes.push(outcome),
+                Err(code) => {
+                    self.roll_back();
+                    return Reply::Refused { code, step: outcomes.len() as u32 };
+                }
+            }
+        }
+        Reply::Written(outcomes)
+    }
+
+    /// Deletes a childless node without any check.
+    pub fn unlink(&mut self, slot: Slot) {
+        let node = self.tree.remove(slot);
+        self.touches.push(Touch {
+            kind: EventKind::Deleted,
+            path: node.path.clone(),
+            acl: node.acl.clone(),
+        });
+        if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
+            self.count_child(parent, |rare| rare.children = rare.children.saturating_sub(1));
+        }
+        self.remember(|_| Undo::Removed(node));
+    }
+
+    fn change(&mut self, author: &Author<'_>, change: Change) -> Result<Outcome, Code> {
+        match change {
+            Change::Create { path, data, acl, lifetime, is_sequential, parents } => {
+                let mut node = self.draft(author, &path, acl.as_deref(), lifetime)?;
+                node.data = data;
+                self.create(author, node, is_sequential, parents).map(Outcome::Created)
+            }
+            Change::Set { path, data, condition } => {
+                let slot = self.open(author, &path, Permissions::WRITE)?;
+                let node = self.tree.at(slot);
+                check(condition, node, node.version)?;
+                if author.is_full
+                    && data.as_ref().is_some_and(|data| data.len() > node.value().len())
+                {
+                    return Err(Code::Full);
+                }
+                self.set(slot, data);
+                Ok(Outcome::Set(self.tree.at(slot).stat()))
+            }
+            Change::Delete { path, condition } => {
+                self.delete(author, &path, condition).map(|()| Outcome::Deleted)
+            }
+            Change::Check { path, condition } => {
+                self.assert(author, &path, condition).map(|()| Outcome::Checked)
+            }
+            Change::Add { path, amount } => self.add(author, &path, amount).map(Outcome::Added),
+            Change::SetAcl { path, acl, condition } => self.set_acl(author, &path, &acl, condition),
+            Change::Fail { code } => Err(code),
+        }
+    }
+
+    fn draft(
+        &self,
+        author: &Author<'_>,
+        path: &str,
+        acl: Option<&[Acl]>,
+        lifetime: Lifetime,
+    ) -> Result<Znode, Code> {
+        parent_part(path)?;
+        let mut node = Znode::new(path.into(), 0, self.zxid, self.time_ms);
+        node.life = match lifetime {
+            Lifetime::Persistent => Life::Persistent,
+            Lifetime::Ephemeral => Life::Ephemeral(author.session),
+            Lifetime::Container => Life::Container,
+            Lifetime::Ttl { millis: millis @ 1..=MAX_TTL_MILLIS } => Life::Ttl { millis },
+            Lifetime::Ttl { .. } => return Err(Code::BadTtl),
+        };
+        node.acl = acl.map_or(Ok(None), |acl| author.credentials.resolve(acl))?;
+        Ok(node)
+    }
+
+    fn create(
+        &mut self,
+        author: &Author<'_>,
+        mut node: Znode,
+        is_sequential: bool,
+        parents: Parents,
+    ) -> Result<Created, Code> {
+        let parent_path = parent_part(&node.path)?;
+        let parent = match self.tree.find(parent_path) {
+            Some(parent) => parent,
+            None if parents == Parents::MustExist => return Err(Code::NoParent),
+            None => self.create_parents(author, parent_path, &node.acl, parents)?,
+        };
+        if is_sequential {
+            let _ = write!(node.path, "{:010}", self.tree.at(parent).rare().created);
+        }
+        let slot = self.link(author, parent, node)?;
+        let node = self.tree.at(slot);
+        Ok(Created { path: node.path.as_str().to_owned(), place: node.place, stat: node.stat() })
+    }
+
+    fn create_parents(
+        &mut self,
+        author: &Author<'_>,
+        path: &str,
+        acl: &StoredAcl,
+        parents: Parents,
+    ) -> Result<Slot, Code> {
+        require_valid(path)?;
+        let mut slot = self.tree.find("/").ok_or(Code::NoParent)?;
+        for end in path.match_indices('/').map(|(index, _)| index).skip(1).chain([path.len()]) {
+            slot = match self.tree.find(&path[..end]) {
+                Some(existing) => existing,
+                None => {
+                    let mut node = Znode::new(path[..end].into(), 0, self.zxid, self.time_ms);
+                    node.acl = acl.clone();
+                    node.life = if parents == Parents::Containers {
+                        Life::Container
+                    } else {
+                        Life::Persistent
+                    };
+                    self.link(author, slot, node)?
+                }
+            };
+        }
+        Ok(slot)
+    }
+
+    fn link(&mut self, author: &Author<'_>, parent: Slot, mut node: Znode) -> Result<Slot, Code> {
+        author.credentials.require(Permissions::CREATE, &self.tree.at(parent).acl)?;
+        require_valid(&node.path)?;
+        if self.tree.find(&node.path).is_some() {
+            return Err(Code::NodeExists);
+        }
+        if self.tree.at(parent).owner().is_some() {
+            return Err(Code::EphemeralParent);
+        }
+        if author.is_full {
+            return Err(Code::Full);
+        }
+        node.place = self.tree.at(parent).rare().created;
+        self.touches.push(Touch {
+            kind: EventKind::Created,
+            path: node.path.clone(),
+            acl: node.acl.clone(),
+        });
+        self.remember(|_| Undo::Inserted(node.path.clone()));
+        let slot = self.tree.insert(node);
+        self.count_child(parent, |rare| {
+            rare.created = rare.created.wrapping_add(1);
+            rare.children = rare.children.wrapping_add(1);
+        });
+        Ok(slot)
+    }
+
+    fn delete(
+        &mut self,
+        author: &Author<'_>,
+        path: &str,
+        condition: Condition,
+    ) -> Result<(), Code> {
+        let parent = parent_part(path)?;
+        if BUILT_IN.iter().any(|(built_in, _)| *built_in == path) {
+            return Err(Code::BadPath);
+        }
+        author
+            .credentials
+            .require(Permissions::DELETE, &self.tree.get(parent).ok_or(Code::NoNode)?.acl)?;
+        let slot = self.tree.find(path).ok_or(Code::NoNode)?;
+        let node = self.tree.at(slot);
+        check(condition, node, node.version)?;
+        if node.rare().children > 0 {
+            return Err(Code::NotEmpty);
+        }
+        self.unlink(slot);
+        Ok(())
+    }
+
+    fn assert(&self, author: &Author<'_>, path: &str, condition: Condition) -> Result<(), Code> {
+        require_valid(path)?;
+        let Some(node) = self.tree.get(path) else {
+            return if condition == Condition::Absent { Ok(()) } else { Err(Code::NoNode) };
+        };
+        // ZooKeeper asks for the read right here; the conditions that it lacks tell no more than `exists`.
+        if matches!(condition, Condition::Exists | Condition::Version(_) | Condition::Version31(_))
+        {
+            author.credentials.require(Permissions::READ, &node.acl)?;
+        }
+        check(condition, node, node.version)
+    }
+
+    fn add(&mut self, author: &Author<'_>, path: &str, amount: i64) -> Result<i64, Code> {
+        let slot = self.open(author, path, Permissions::WRITE)?;
+        let node = self.tree.at(slot);
+        author.credentials.require(Permissions::READ, &node.acl)?;
+        let value = match node.value() {
+            [] => 0,
+            bytes => i64::from_be_bytes(bytes.try_into().map_err(|_| Code::BadCounter)?),
+        };
+        let sum = value.checked_add(amount).ok_or(Code::BadCounter)?;
+        self.set(slot, Some(Bytes::copy_from_slice(&sum.to_be_bytes())));
+        Ok(sum)
+    }
+
+    fn set_acl(
+        &mut self,
+        author: &Author<'_>,
+        path: &str,
+        acl: &[Acl],
+        condition: Condition,
+    ) -> Result<Outcome, Code> {
+        require_valid(path)?;
+        let acl = author.credentials.resolve(acl)?;
+        let slot = self.open(author, path, Permissions::ADMIN)?;
+        let node = self.tree.at(slot);
+        check(condition, node, node.rare().aversion)?;
+        self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
+        let acl = self.tree.intern(acl);
+        self.tree.modify(slot, |node| {
+            node.acl = acl;
+            node.rare_mut().aversion = node.rare().aversion.wrapping_add(1);
+        });
+        Ok(Outcome::Set(self.tree.at(slot).stat()))
+    }
+
+    /// Finds a node that the author has `right` on.
+    fn open(&self, author: &Author<'_>, path: &str, right: Permissions) -> Result<Slot, Code> {
+        // Only valid paths are in the tree, so a hit needs no validation.
+        let Some(slot) = self.tree.find(path) else {
+            return require_valid(path).and(Err(Code::NoNode));
+        };
+        author.credentials.require(right, &self.tree.at(slot).acl).map(|()| slot)
+    }
+
+    fn set(&mut self, slot: Slot, data: Option<Bytes>) {
+        self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
+        self.tree.modify(slot, |node| {
+            (node.data, node.mzxid, node.mtime) = (data, self.zxid, self.time_ms);
+            node.version = node.version.wrapping_add(1);
+        });
+        self.touch(EventKind::Changed, slot);
+    }
+
+    fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Rare)) {
+        self.remember(|tree| Undo::Counted(tree.at(parent).path.clone(), tree.at(parent).rare()));
+        self.tree.modify_counters(parent, |rare| {
+            rare.pzxid = self.zxid;
+            count(rare);
+        });
+        self.touch(EventKind::ChildrenChanged, parent);
+    }
+
+    fn touch(&mut self, kind: EventKind, slot: Slot) {
+        let node = self.tree.at(slot);
+        self.touches.push(Touch { kind, path: node.path.clone(), acl: node.acl.clone() });
+    }
+
+    fn remember(&mut self, undo: impl FnOnce(&Tree) -> Undo) {
+        if let Some(steps) = &mut self.undo {
+            steps.push(undo(self.tree));
+        }
+    }
+
+    fn roll_back(&mut self) {
+        self.touches.clear();
+        let slot_of =
+            |tree: &Tree, path: &str| tree.find(path).expect("undoing in reverse finds each node");
+        for step in self.undo.take().into_iter().flatten().rev() {
+            match step {
+                Undo::Inserted(path) => drop(self.tree.remove(slot_of(self.tree, &path))),
+                Undo::Removed(node) => _ = self.tree.insert(node),
+                Undo::Modified(old) => {
+                    self.tree.modify(slot_of(self.tree, &old.path), |node| *node = old)
+                }
+                Undo::Counted(path, old) => {
+                    self.tree.modify_counters(slot_of(self.tree, &path), |rare| *rare = old)
+                }
+            }
+        }
+    }
+}
+
+fn check(condition: Condition, node: &Znode, version: u64) -> Result<(), Code> {
+    let holds = match condition {
+        Condition::Exists => true,
+        Condition::Absent => return Err(Code::NodeExists),
+        Condition::Version(expected) => version == expected,
+        Condition::Version31(expected) => version & i32::MAX as u64 == u64::from(expected),
+        Condition::CreatedAt(zxid) => node.czxid == zxid,
+        Condition::MaxChildren(count) => node.rare().children <= count,
+    };
+    holds.then_some(()).ok_or(Code::ConditionFailed)
+}
+
+fn require_valid(path: &str) -> Result<(), Code> {
+    path::flaw(path).map_or(Ok(()), |_| Err(Code::BadPath))
+}
+
+/// The parent of a path that is not yet known to be valid.
+fn parent_part(path: &str) -> Result<&str, Code> {
+    match path.rsplit_once('/') {
+        Some(("", _)) if !path.contains('\0') => Ok("/"),
+        Some((parent, _)) if !path.contains('\0') => Ok(parent),
+        _ => Err(Code::BadPath),
+    }
+}

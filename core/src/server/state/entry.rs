@@ -1,0 +1,92 @@
+//! What the log holds: requests, stamped with all that applying them needs.
+
+use super::access::Credentials;
+use crate::protocol::codec::{Fields, Malformed, cbor_enum, cbor_newtype, cbor_struct};
+use crate::protocol::{Change, Password};
+use crate::{ServerId, SessionId, Zxid};
+
+/// Tells one ensemble's history from another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClusterId(pub u64);
+cbor_newtype!(ClusterId);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub zxid: Zxid,
+    /// The entry before it, so that a gap cannot pass unseen.
+    pub previous: Zxid,
+    /// What the leader had committed when it proposed this. A restart applies up to there.
+    pub committed: Zxid,
+    /// The leader's clock, in Unix milliseconds.
+    pub time_ms: u64,
+    /// Whether the tree was over the leader's limit of data.
+    pub is_full: bool,
+    pub txn: Txn,
+}
+cbor_struct!(Entry { zxid, previous, committed, time_ms, is_full, txn });
+
+impl Entry {
+    /// The zxid of an encoded entry.
+    pub fn peek_zxid(mut encoded: &[u8]) -> Result<Zxid, Malformed> {
+        Fields::begin(&mut encoded)?.next(&mut encoded)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Txn {
+    /// Opens an epoch. The first one ever applied names the cluster.
+    Begin {
+        cluster: ClusterId,
+        rules: u32,
+    },
+    /// Opens a session, or with `resumes` moves one to a new connection.
+    Attach(Attach),
+    Close {
+        session: SessionId,
+    },
+    Write(Write),
+    /// Deletes a container or TTL node, if it is still due.
+    Reap {
+        path: String,
+    },
+}
+cbor_enum!(Txn {
+    0 => Begin { cluster, rules },
+    1 => Attach(attach),
+    2 => Close { session },
+    3 => Write(write),
+    4 => Reap { path },
+});
+
+impl Txn {
+    /// Roughly the encoded size.
+    pub fn weight(&self) -> usize {
+        let Self::Write(Write { caller, changes, .. }) = self else { return 64 };
+        let identities = caller.proven().iter().map(|identity| 16 + identity.id.len());
+        64 + identities.chain(changes.iter().map(Change::weight)).sum::<usize>()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attach {
+    /// The server that holds the connection, and its random name for it.
+    pub origin: ServerId,
+    pub ticket: u64,
+    pub resumes: Option<SessionId>,
+    pub password: Password,
+    pub timeout_ms: u32,
+    pub is_native: bool,
+}
+cbor_struct!(Attach { origin, ticket, resumes, password, timeout_ms, is_native });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub session: SessionId,
+    /// How often the session had been resumed when its connection sent this.
+    pub generation: u64,
+    pub number: u64,
+    pub confirmed: u64,
+    pub caller: Credentials,
+    pub changes: Vec<Change>,
+}
+cbor_struct!(Write { session, generation, number, confirmed, caller, changes });

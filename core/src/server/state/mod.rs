@@ -1,0 +1,175 @@
+//! The replicated state, and the pure function that applies a log entry to it.
+
+pub mod access;
+mod changes;
+pub mod entry;
+pub mod session;
+mod slab;
+pub mod snapshot;
+pub mod tree;
+pub mod znode;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use changes::Touch;
+use changes::{Author, Editor};
+use entry::{Attach, ClusterId, Entry, Txn, Write};
+use session::{Admission, Session};
+use tree::Tree;
+
+use crate::protocol::{Change, Reply};
+use crate::{ServerId, SessionId, Zxid};
+
+/// The newest rules that this release can apply. A release that changes the outcome of any
+/// entry adds a version, and leaders switch to it in the entry that begins an epoch.
+pub const RULES: u32 = 1;
+
+pub struct State {
+    /// The last entry applied.
+    pub zxid: Zxid,
+    pub cluster: Option<ClusterId>,
+    pub rules: u32,
+    pub tree: Tree,
+    /// Shared with snapshots in progress, and copied on the next write.
+    pub sessions: BTreeMap<SessionId, Arc<Session>>,
+}
+
+/// What an entry meant for the connection that sent it.
+#[derive(Debug)]
+pub enum Applied {
+    Nothing,
+    /// `session` is `None` if the one to resume has ended, or the password is wrong.
+    Attached {
+        origin: ServerId,
+        ticket: u64,
+        session: Option<SessionId>,
+    },
+    Closed(SessionId),
+    /// `is_repeat` if the reply is a kept result, and nothing changed.
+    Written {
+        session: SessionId,
+        reply: Reply,
+        is_repeat: bool,
+    },
+    /// The write broke the rules of numbering, and nothing changed.
+    Misnumbered(SessionId),
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            zxid: Zxid(0),
+            cluster: None,
+            rules: RULES,
+            tree: Tree::initial(),
+            sessions: BTreeMap::new(),
+        }
+    }
+}
+
+impl State {
+    /// Applies a committed entry. The result depends on nothing but the state and the entry,
+    /// and no entry makes it panic. `touches` is left holding what watches may hear of.
+    pub fn apply(&mut self, entry: Entry, touches: &mut Vec<Touch>) -> Applied {
+        touches.clear();
+        self.zxid = entry.zxid;
+        match entry.txn {
+            Txn::Begin { cluster, rules } => {
+                self.cluster.get_or_insert(cluster);
+                self.rules = self.rules.max(rules);
+                Applied::Nothing
+            }
+            Txn::Attach(attach) => {
+                let session = self.attach(&attach);
+                Applied::Attached { origin: attach.origin, ticket: attach.ticket, session }
+            }
+            Txn::Close { session } => {
+                self.sessions.remove(&session);
+                let owned = self.tree.ephemerals_of(session);
+                let mut editor = Editor::new(&mut self.tree, touches, entry.zxid, entry.time_ms);
+                owned.into_iter().for_each(|slot| editor.unlink(slot));
+                Applied::Closed(session)
+            }
+            Txn::Write(write) => self.write(write, entry.time_ms, entry.is_full, touches),
+            Txn::Reap { path } => {
+                let is_due = |slot: &_| {
+                    self.tree.at(*slot).reap_time().is_some_and(|due| due <= entry.time_ms)
+                };
+                if let Some(slot) = self.tree.find(&path).filter(is_due) {
+                    Editor::new(&mut self.tree, touches, entry.zxid, entry.time_ms).unlink(slot);
+                }
+                Applied::Nothing
+            }
+        }
+    }
+
+    /// A checksum that is equal on all servers at one zxid.
+    pub fn digest(&self) -> u64 {
+        let cluster = self.cluster.map_or(0, |cluster| cluster.0);
+        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster])
+    }
+
+    fn attach(&mut self, attach: &Attach) -> Option<SessionId> {
+        let Some(id) = attach.resumes else {
+            // As in ZooKeeper, the top byte names the server that opened it.
+            let mut id = SessionId(attach.origin.0 << 56 ^ self.zxid.0);
+            while id.0 == 0 || self.sessions.contains_key(&id) {
+                id.0 = id.0.wrapping_add(1);
+            }
+            self.sessions.insert(
+                id,
+                Arc::new(Session::new(
+                    id,
+                    Some(attach.password),
+                    attach.timeout_ms,
+                    attach.is_native,
+                )),
+            );
+            return Some(id);
+        };
+        let session = Arc::make_mut(
+            self.sessions.get_mut(&id).filter(|session| session.may_be_resumed_by(attach))?,
+        );
+        session.generation = session.generation.wrapping_add(1);
+        // A native client's lease rests on the timeout that it was first granted.
+        if !session.is_native {
+            session.timeout_ms = attach.timeout_ms;
+        }
+        Some(id)
+    }
+
+    fn write(
+        &mut self,
+        write: Write,
+        time_ms: u64,
+        is_full: bool,
+        touches: &mut Vec<Touch>,
+    ) -> Applied {
+        let Write { session: id, generation, number, confirmed, caller, changes } = write;
+        let Some(session) =
+            self.sessions.get_mut(&id).filter(|session| session.generation == generation)
+        else {
+            return Applied::Nothing;
+        };
+        let author = Author { session: id, credentials: &caller, is_full };
+        let editor = Editor::new(&mut self.tree, touches, self.zxid, time_ms);
+        if !session.is_native {
+            return Applied::Written {
+                session: id,
+                reply: editor.write(&author, changes),
+                is_repeat: false,
+            };
+        }
+        let (session, weight) = (Arc::make_mut(session), changes.iter().map(Change::weight).sum());
+        match session.admit(number, confirmed, weight) {
+            Admission::Apply => {
+                let reply = editor.write(&author, changes);
+                session.keep(weight, reply.clone());
+                Applied::Written { session: id, reply, is_repeat: false }
+            }
+            Admission::Repeat(reply) => Applied::Written { session: id, reply, is_repeat: true },
+            Admission::Refuse => Applied::Misnumbered(id),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The nodes and their indexes. The rules for changing them are in `changes`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
+
+use super::access::{StoredAcl, store};
+use super::slab::{Block, Slab, Slot};
+use super::znode::{Rare, Znode};
+use crate::{Acl, Permissions, SessionId, Zxid, path};
+
+/// The nodes that ZooKeeper's clients expect, with places that no other child can take.
+pub const BUILT_IN: [(&str, u64); 4] = [
+    ("/", 0),
+    ("/zookeeper", u64::MAX),
+    ("/zookeeper/config", u64::MAX - 1),
+    ("/zookeeper/quota", u64::MAX),
+];
+
+/// The path index is split, so that growing one part never stalls the server for long.
+const INDEX_SHARDS: usize = 64;
+
+/// What a node is taken to cost beyond its path and value.
+const NODE_OVERHEAD_BYTES: u64 = 160;
+
+pub struct Tree {
+    nodes: Slab,
+    hasher: DefaultHashBuilder,
+    by_path: Vec<HashTable<(u32, Slot)>>,
+    /// By the parent's path, then in creation order.
+    children: HashMap<CompactString, BTreeMap<u64, Slot>>,
+    ephemerals: BTreeSet<(SessionId, Slot)>,
+    reapable: BTreeSet<(u64, Slot)>,
+    acls: HashSet<Arc<Vec<Acl>>>,
+    digest: u64,
+    data_bytes: u64,
+}
+
+impl Tree {
+    /// A tree without even a root, to load nodes into.
+    pub fn bare() -> Self {
+        Self {
+            nodes: Slab::default(),
+            hasher: DefaultHashBuilder::default(),
+            by_path: vec![HashTable::new(); INDEX_SHARDS],
+            children: HashMap::new(),
+            ephemerals: BTreeSet::new(),
+            reapable: BTreeSet::new(),
+            acls: HashSet::new(),
+            digest: 0,
+            data_bytes: 0,
+        }
+    }
+
+    /// The tree of a new ensemble.
+    pub fn initial() -> Self {
+        let mut tree = Self::bare();
+        for (path, place) in BUILT_IN {
+            let mut node = Znode::new(path.into(), place, Zxid(0), 0);
+            match BUILT_IN.iter().filter(|(other, _)| path::parent(other) == Some(path)).count() {
+                0 => {}
+                children => node.rare_mut().children = children as u64,
+            }
+            if path == "/zookeeper/config" {
+                node.acl = store(vec![Acl::anyone(Permissions::READ)]);
+            }
+            tree.insert(node);
+        }
+        tree
+    }
+
+    pub fn node_count(&self) -> u64 {
+        self.nodes.len() as u64
+    }
+
+    pub fn ephemeral_count(&self) -> u64 {
+        self.ephemerals.len() as u64
+    }
+
+    /// Bytes of paths and values.
+    pub fn data_bytes(&self) -> u64 {
+        self.data_bytes
+    }
+
+    /// Roughly the memory that the nodes take.
+    pub fn footprint(&self) -> u64 {
+        self.data_bytes + self.node_count() * NODE_OVERHEAD_BYTES
+    }
+
+    /// The sum of every node's digest.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    pub fn find(&self, path: &str) -> Option<Slot> {
+        let (shard, hash) = self.hash(path);
+        let is_it =
+            |&(other, slot): &(u32, Slot)| other == hash && self.nodes.get(slot).path == path;
+        self.by_path[shard].find(widen(hash), is_it).map(|&(_, slot)| slot)
+    }
+
+    pub fn get(&self, path: &str) -> Option<&Znode> {
+        self.find(path).map(|slot| self.nodes.get(slot))
+    }
+
+    pub fn at(&self, slot: Slot) -> &Znode {
+        self.nodes.get(slot)
+    }
+
+    /// The children of `path` whose places lie in `places`, oldest first.
+    pub fn children(
+        &self,
+        path: &str,
+        places: (Bound<u64>, Bound<u64>),
+    ) -> impl DoubleEndedIterator<Item = &Znode> + use<'_> {
+        let siblings = self.children.get(path).map(|siblings| siblings.range(places));
+        siblings.into_iter().flatten().map(|(_, slot)| self.nodes.get(*slot))
+    }
+
+    pub fn count_descendants(&self, path: &str) -> u64 {
+        if path == "/" {
+            return self.node_count() - 1;
+        }
+        let (mut count, mut parents) = (0, vec![path]);
+        while let Some(parent) = parents.pop() {
+            for child in self.children(parent, (Bound::Unbounded, Bound::Unbounded)) {
+                count += 1;
+                parents.extend((child.rare().children > 0).then_some(child.path.as_str()));
+            }
+        }
+        count
+    }
+
+    /// A session's nodes, in an order that is the same on every server.
+    pub fn ephemerals_of(&self, session: SessionId) -> Vec<Slot> {
+        let owned = self.ephemerals.range((session, Slot(0))..=(session, Slot(u32::MAX)));
+        let mut slots: Vec<Slot> = owned.map(|&(_, slot)| slot).collect();
+        slots.sort_by_key(|slot| (self.at(*slot).czxid, &self.at(*slot).path));
+        slots
+    }
+
+    /// The containers and TTL nodes that are due at `time_ms`.
+    pub fn reapable(&self, time_ms: u64) -> impl Iterator<Item = &Znode> {
+        self.reapable.range(..=(time_ms, Slot(u32::MAX))).map(|&(_, slot)| self.at(slot))
+    }
+
+    pub fn freeze(&self) -> Vec<Block> {
+        self.nodes.freeze()
+    }
+
+    /// Adds a node whose path is not yet in the tree. Its parent's counters are the caller's.
+    pub fn insert(&mut self, mut node: Znode) -> Slot {
+        node.acl = self.intern(node.acl);
+        self.digest =
+            self.digest.wrapping_add(node.content_digest()).wrapping_add(node.counters_digest());
+        self.data_bytes += (node.path.len() + node.value().len()) as u64;
+        let (shard, hash) = self.hash(&node.path);
+        let slot = self.nodes.insert(node);
+        let node = self.nodes.get(slot);
+        self.by_path[shard].insert_unique(widen(hash), (hash, slot), |&(hash, _)| widen(hash));
+        if let Some(parent) = path::parent(&node.path) {
+            self.children.entry_ref(parent).or_default().insert(node.place, slot);
+        }
+        self.ephemerals.extend(node.owner().map(|owner| (owner, slot)));
+        self.reapable.extend(node.reap_time().map(|time| (time, slot)));
+        slot
+    }
+
+    pub fn remove(&mut self, slot: Slot) -> Znode {
+        let node = self.nodes.remove(slot);
+        self.digest =
+            self.digest.wrapping_sub(node.content_digest()).wrapping_sub(node.counters_digest());
+        self.data_bytes -= (node.path.len() + node.value().len()) as u64;
+        let (shard, hash) = self.hash(&node.path);
+        if let Ok(entry) = self.by_path[shard].find_entry(widen(hash), |&(_, other)| other == slot)
+        {
+            entry.remove();
+        }
+        if let Some(parent) = path::parent(&node.path)
+            && let Some(siblings) = self.children.get_mut(parent)
+        {
+            siblings.remove(&node.place);
+            if siblings.is_empty() {
+                self.children.remove(parent);
+            }
+        }
+        if let Some(owner) = node.owner() {
+            self.ephemerals.remove(&(owner, slot));
+        }
+        self.move_reap_time(slot, node.reap_time(), None);
+        node
+    }
+
+    /// Changes a node in any way but its path, place and life.
+    pub fn modify(&mut self, slot: Slot, change: impl FnOnce(&mut Znode)) {
+        let node = self.nodes.get_mut(slot);
+        let digest_of = |node: &Znode| node.content_digest().wrapping_add(node.counters_digest());
+        let (digest, bytes, reap_time) =
+            (digest_of(node), node.value().len() as u64, node.reap_time());
+        change(node);
+        self.digest = self.digest.wrapping_sub(digest).wrapping_add(digest_of(node));
+        self.data_bytes = self.data_bytes - bytes + node.value().len() as u64;
+        let new_reap_time = node.reap_time();
+        self.move_reap_time(slot, reap_time, new_reap_time);
+    }
+
+    /// Changes only a node's counters, at a cost that does not depend on its value.
+    pub fn modify_counters(&mut self, slot: Slot, change: impl FnOnce(&mut Rare)) {
+        let node = self.nodes.get_mut(slot);
+        let (digest, reap_time) = (node.counters_digest(), node.reap_time());
+        change(node.rare_mut());
+        self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.counters_digest());
+        let new_reap_time = node.reap_time();
+        self.move_reap_time(slot, reap_time, new_reap_time);
+    }
+
+    /// Shares one copy among the nodes that have the same ACL.
+    pub fn intern(&mut self, acl: StoredAcl) -> StoredAcl {
+        let acl = acl?;
+        if self.acls.len() == self.acls.capacity() {
+            self.acls.retain(|acl| Arc::strong_count(acl) > 1);
+            self.acls.reserve(self.acls.len() + 1);
+        }
+        Some(self.acls.get_or_insert(acl).clone())
+    }
+
+    fn move_reap_time(&mut self, slot: Slot, old: Option<u64>, new: Option<u64>) {
+        if let Some(old) = old {
+            self.reapable.remove(&(old, slot));
+        }
+        self.reapable.extend(new.map(|new| (new, slot)));
+    }
+
+    fn hash(&self, path: &str) -> (usize, u32) {
+        let hash = self.hasher.hash_one(path);
+        ((hash >> 32) as usize % INDEX_SHARDS, hash as u32)
+    }
+}
+
+/// The table picks a bucket by a hash's low bits and filters by its high ones.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}

@@ -1,0 +1,177 @@
+//! One file of the transaction log.
+//!
+//! After the file header and a random salt come records: a length, the CRC-32C of the body, and
+//! a CRC-32C of those two with the salt and the record's offset. The body is one entry. A
+//! record without a body is a *seal*, written after an fsync returns: it proves that all before
+//! it was durable, which is how recovery tells damage from a torn tail.
+
+use std::io;
+
+use crc32c::{crc32c, crc32c_append};
+
+use super::disk::{Directory, File};
+use super::format::{FileKey, FileKind, Flaw, HEADER_BYTES};
+
+const RECORD_HEADER_BYTES: usize = 12;
+const FIRST_RECORD: usize = HEADER_BYTES + 8;
+/// A seal's length field.
+const SEAL: u32 = u32::MAX;
+
+/// Small appends go into space already filled with zeros, so that their fsync need not also
+/// record a new file size. Large ones gain nothing from writing everything twice.
+const SMALL_APPEND_BYTES: usize = 16 << 10;
+static ZEROS: [u8; 256 << 10] = [0; _];
+
+fn record_header(salt: u32, offset: usize, length: u32, body: &[u8]) -> [u8; RECORD_HEADER_BYTES] {
+    let mut header = [0; RECORD_HEADER_BYTES];
+    header[..4].copy_from_slice(&length.to_be_bytes());
+    header[4..8].copy_from_slice(&crc32c(body).to_be_bytes());
+    let checksum = crc32c_append(salt ^ offset as u32, &header[..8]);
+    header[8..].copy_from_slice(&checksum.to_be_bytes());
+    header
+}
+
+/// Yields the entries of a segment, up to the first record that is not whole.
+pub struct SegmentReader<'a> {
+    content: &'a [u8],
+    salt: u32,
+    /// The end of the last good record.
+    offset: usize,
+    last_seal: usize,
+}
+
+impl<'a> SegmentReader<'a> {
+    pub fn new(content: &'a [u8]) -> Result<Self, Flaw> {
+        match FileKind::LOG.strip_header(content)?.as_chunks::<4>().0 {
+            [salt, checksum, ..] if crc32c(salt).to_be_bytes() == *checksum => Ok(Self {
+                content,
+                salt: u32::from_be_bytes(*salt),
+                offset: FIRST_RECORD,
+                last_seal: FIRST_RECORD,
+            }),
+            _ => Err(Flaw::damaged("its header fails its checksum")),
+        }
+    }
+
+    /// Once the entries have run out: fails if what stopped them had been synced.
+    pub fn check_tail(&self) -> Result<(), Flaw> {
+        let is_seal = |&offset: &usize| {
+            self.content[offset] == 0xff
+                && self.content[offset..].starts_with(&record_header(self.salt, offset, SEAL, &[]))
+        };
+        match (self.offset..self.content.len()).find(is_seal) {
+            Some(_) => Err(Flaw::Damaged(format!(
+                "the synced record at byte {} fails its checksum",
+                self.offset
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Once the entries have run out: whether a partly written record follows them.
+    pub fn is_torn(&self) -> bool {
+        self.content[self.offset..].iter().any(|byte| *byte != 0)
+    }
+}
+
+impl<'a> Iterator for SegmentReader<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        loop {
+            let (header, rest) =
+                self.content[self.offset..].split_first_chunk::<RECORD_HEADER_BYTES>()?;
+            let length = u32::from_be_bytes(*header.first_chunk()?);
+            let body = if length == SEAL { &[] } else { rest.get(..length as usize)? };
+            if length == 0 || *header != record_header(self.salt, self.offset, length, body) {
+                return None;
+            }
+            let start = self.offset;
+            self.offset += RECORD_HEADER_BYTES + body.len();
+            if length != SEAL {
+                return Some(body);
+            }
+            self.last_seal = start;
+        }
+    }
+}
+
+/// Appends to the newest segment.
+pub struct SegmentWriter {
+    file: Box<dyn File>,
+    salt: u32,
+    /// Where `unwritten` goes.
+    offset: usize,
+    allocated: usize,
+    unwritten: Vec<u8>,
+}
+
+impl SegmentWriter {
+    pub fn create(
+        directory: &(dyn Directory + 'static),
+        key: FileKey,
+        salt: u32,
+    ) -> io::Result<Self> {
+        let (name, salt_bytes) = (FileKind::LOG.name(key), salt.to_be_bytes());
+        directory.replace(
+            &name,
+            &[&FileKind::LOG.header()[..], &salt_bytes, &crc32c(&salt_bytes).to_be_bytes()]
+                .concat(),
+        )?;
+        Ok(Self {
+            file: directory.open(&name)?,
+            salt,
+            offset: FIRST_RECORD,
+            allocated: FIRST_RECORD,
+            unwritten: Vec::new(),
+        })
+    }
+
+    /// Goes on after the last entry that `reader` gave, durably dropping the rest.
+    pub fn resume(mut file: Box<dyn File>, reader: &SegmentReader<'_>) -> io::Result<Self> {
+        let SegmentReader { content, salt, offset, last_seal } = *reader;
+        file.truncate(offset as u64)?;
+        // After a failed fsync the kernel can serve bytes that the disk never got.
+        file.write_at(last_seal as u64, &content[last_seal..offset])?;
+        let mut writer = Self { file, salt, offset, allocated: offset, unwritten: Vec::new() };
+        writer.sync_and_seal()?;
+        Ok(writer)
+    }
+
+    pub fn size(&self) -> u64 {
+        (self.offset + self.unwritten.len()) as u64
+    }
+
+    /// Queues an entry until the next [`sync`](Self::sync).
+    pub fn append(&mut self, entry: &[u8]) {
+        let header = record_header(self.salt, self.size() as usize, entry.len() as u32, entry);
+        self.unwritten.extend_from_slice(&header);
+        self.unwritten.extend_from_slice(entry);
+    }
+
+    /// Makes the queued entries durable. `segment_bytes` bounds the space filled ahead.
+    pub fn sync(&mut self, segment_bytes: u64) -> io::Result<()> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        self.file.write_at(self.offset as u64, &self.unwritten)?;
+        self.offset += self.unwritten.len();
+        if self.offset + RECORD_HEADER_BYTES > self.allocated
+            && self.unwritten.len() < SMALL_APPEND_BYTES
+        {
+            let zeros = &ZEROS[..ZEROS.len().min(segment_bytes as usize / 4)];
+            self.file.write_at(self.offset as u64, zeros)?;
+            self.allocated = self.offset + zeros.len();
+        }
+        self.unwritten.clear();
+        self.sync_and_seal()
+    }
+
+    fn sync_and_seal(&mut self) -> io::Result<()> {
+        self.file.sync()?;
+        self.file
+            .write_at(self.offset as u64, &record_header(self.salt, self.offset, SEAL, &[]))?;
+        self.offset += RECORD_HEADER_BYTES;
+        Ok(())
+    }
+}
