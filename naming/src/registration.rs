@@ -1,0 +1,132 @@
+//! A provider's handle on its place in a service.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use zabra_core::Error as ClientError;
+
+use crate::keeper::{Keeper, Order};
+use crate::{Error, Instance, Result, Service};
+
+const MAX_QUEUED_ORDERS: usize = 16;
+/// A check is given this long even when checks are more frequent.
+const MIN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A registration that is yet to be made. Await it.
+#[must_use = "nothing is registered until this is awaited"]
+pub struct Register {
+    service: Service,
+    instance: Instance,
+    verdicts: BoxStream<'static, bool>,
+}
+
+impl Register {
+    pub(crate) fn new(service: Service, instance: Instance) -> Self {
+        Self { service, instance, verdicts: stream::iter([true]).chain(stream::pending()).boxed() }
+    }
+
+    /// Runs `check` before registering and then every `interval`. While its last answer was
+    /// `false`, the instance is [`Unhealthy`](crate::State::Unhealthy) and gets no calls. A check
+    /// that outlasts both `interval` and one second counts as `false`.
+    pub fn health_check<C, F>(self, interval: Duration, check: C) -> Self
+    where
+        C: FnMut() -> F + Send + 'static,
+        F: Future<Output = bool> + Send + 'static,
+    {
+        let verdicts =
+            stream::unfold((check, Duration::ZERO), move |(mut check, pause)| async move {
+                tokio::time::sleep(pause).await;
+                let verdict = tokio::time::timeout(interval.max(MIN_CHECK_TIMEOUT), check()).await;
+                Some((verdict.unwrap_or(false), (check, interval)))
+            });
+        Self { verdicts: verdicts.boxed(), ..self }
+    }
+}
+
+impl IntoFuture for Register {
+    type Output = Result<Registration>;
+    type IntoFuture = BoxFuture<'static, Result<Registration>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let instance = self.instance.checked()?;
+            let address = instance.address.clone();
+            let keeper = Keeper::register(self.service, instance, self.verdicts).await?;
+            let (orders, inbox) = mpsc::channel(MAX_QUEUED_ORDERS);
+            tokio::spawn(keeper.run(inbox));
+            Ok(Registration { address, orders })
+        }
+        .boxed()
+    }
+}
+
+/// Keeps an instance registered. Dropping it deregisters the instance in the background.
+///
+/// # Guarantee
+/// The instance is listed at most once. If its session expires, or its node is deleted or
+/// overwritten, it is put back as soon as the ensemble can be reached. If a later registration
+/// takes its address, it stands by until that one has gone.
+#[derive(Debug)]
+#[must_use = "dropping this deregisters the instance"]
+pub struct Registration {
+    address: String,
+    orders: mpsc::Sender<(Order, oneshot::Sender<Result<()>>)>,
+}
+
+impl Registration {
+    /// The instance's address, as consumers see it.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Replaces the instance's weight, zone, version and metadata in place.
+    ///
+    /// # Errors
+    /// [`Error::BadInstance`], also for another address, and then nothing changes.
+    /// After [`Error::Client`] the update is still made as soon as it can be.
+    ///
+    /// # Cancel safety
+    /// The update may still be made.
+    pub async fn update(&self, instance: Instance) -> Result<()> {
+        let instance = instance.checked()?;
+        if instance.address != self.address {
+            let reason = "an update cannot change the address; register the new one instead";
+            return Err(Error::BadInstance { address: instance.address, reason });
+        }
+        self.order(Order::Update(instance)).await
+    }
+
+    /// Has consumers stop picking the instance, waits for `period` while their calls finish, and
+    /// deregisters it. Keep serving until this returns.
+    ///
+    /// # Errors
+    /// [`Error::Client`]. The period is still waited out, and the instance goes with its session.
+    ///
+    /// # Cancel safety
+    /// Dropping the future deregisters the instance at once.
+    pub async fn drain(self, period: Duration) -> Result<()> {
+        let marked = self.order(Order::Drain).await;
+        tokio::time::sleep(period).await;
+        marked.and(self.deregister().await)
+    }
+
+    /// Deregisters the instance, and waits until that is done.
+    ///
+    /// # Errors
+    /// [`Error::Client`]; the instance then goes with its session.
+    ///
+    /// # Cancel safety
+    /// The instance is deregistered all the same.
+    pub async fn deregister(self) -> Result<()> {
+        self.order(Order::Leave).await
+    }
+
+    async fn order(&self, order: Order) -> Result<()> {
+        let (done, result) = oneshot::channel();
+        self.orders.send((order, done)).await.map_err(|_| ClientError::Closed)?;
+        result.await.map_err(|_| ClientError::Closed)?
+    }
+}
