@@ -58,6 +58,7 @@ subcommands! {
     // IDs.
 
     // Naming.
+    Naming(commands::naming::Naming),
 
     // Configuration.
 }

@@ -3,6 +3,7 @@
 pub mod completions;
 pub mod elect;
 pub mod lock;
+pub mod naming;
 pub mod queue;
 pub mod shell;
 pub mod status;
