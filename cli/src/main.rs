@@ -6,6 +6,7 @@ mod connection;
 mod input;
 mod logging;
 mod output;
+mod server;
 mod signals;
 
 use std::process::{ExitCode, Termination};
@@ -36,7 +37,15 @@ macro_rules! subcommands {
 
 subcommands! {
     // Servers and their operation.
+    Dev(commands::dev::Dev),
+    Server(commands::server::Server),
+    Init(commands::init::Init),
+    Cert(commands::init::Cert),
+    Digest(commands::init::Digest),
     Status(commands::status::ShowStatus),
+    Backup(commands::backup::Backup),
+    Restore(commands::backup::Restore),
+    Inspect(commands::inspect::Inspect),
     Completions(commands::completions::Completions),
 
     // The tree.

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use indicatif::ProgressBar;
 use serde::Serialize;
 
 /// The status that a shell reports for a program ended by SIGPIPE.
@@ -44,6 +46,24 @@ pub fn json(value: impl Serialize) -> Result<()> {
 pub fn bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush()).context("cannot write to stdout")
+}
+
+/// Says on stderr that a long step is under way: by a spinner until the result is dropped or,
+/// where stderr is not a terminal, by a line of log.
+pub fn progress(step: &str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(step.to_owned());
+    if spinner.is_hidden() {
+        tracing::info!("{step}");
+    } else {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner
+}
+
+/// Unix milliseconds in RFC 3339. What that cannot express is shown as its last second.
+pub fn time(millis: u64) -> impl Display {
+    const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis).min(END_OF_9999))
 }
 
 /// A value in JSON, to be flattened into an object: `data` if it is text, else `data_base64`.

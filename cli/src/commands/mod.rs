@@ -1,10 +1,15 @@
 //! One module per subcommand, or per family of subcommands.
 
+pub mod backup;
 pub mod completions;
+pub mod dev;
 pub mod elect;
+pub mod init;
+pub mod inspect;
 pub mod lock;
 pub mod naming;
 pub mod queue;
+pub mod server;
 pub mod shell;
 pub mod status;
 pub mod tree;

@@ -111,8 +111,7 @@ fn complete(rows: &mut [Row]) {
                 // The leader's own record is of the same moment as its zxid.
                 let member = best.members.iter().find(|member| member.id == status.id);
                 let held = member.and_then(|member| member.acknowledged).unwrap_or(status.zxid);
-                *lag = (held.epoch() == best.zxid.epoch())
-                    .then(|| best.zxid.counter().saturating_sub(held.counter()));
+                *lag = crate::server::lag(&best, held);
             }
             Answer::Up { .. } => {}
             Answer::Down { id, .. } => {

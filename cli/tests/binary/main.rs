@@ -1,4 +1,11 @@
 //! Tests of the built `zabra` binary, on real processes, sockets and disks. One module per topic.
 
+mod backup;
+mod failover;
+mod flood;
+mod lock;
+mod operations;
+mod settings;
+mod shell;
 mod support;
 mod tree;

@@ -1,7 +1,5 @@
 //! `get`, `ls`, `stat` and `watch`.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
@@ -91,15 +89,12 @@ pub struct Stat {
 impl Action for Stat {
     async fn perform(self, client: &Client, output: Output) -> Result<()> {
         let stat = client.exists(&self.path).await?.ok_or(Error::NoNode { path: self.path })?;
-        let time = |millis| {
-            humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string()
-        };
         let fields = [
             ("czxid", stat.czxid.to_string()),
             ("mzxid", stat.mzxid.to_string()),
             ("pzxid", stat.pzxid.to_string()),
-            ("ctime", time(stat.ctime)),
-            ("mtime", time(stat.mtime)),
+            ("ctime", output::time(stat.ctime).to_string()),
+            ("mtime", output::time(stat.mtime).to_string()),
             ("version", stat.version.to_string()),
             ("cversion", stat.cversion.to_string()),
             ("aversion", stat.aversion.to_string()),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use zabra_core::Client;
 
-use super::{PATIENCE, Process, Run, Signal, eventually, free_address, zabra};
+use super::{PATIENCE, Process, Run, Signal, ZABRA, eventually, free_address, zabra};
 
 /// Servers are numbered from 1, voters first.
 pub struct Ensemble {
@@ -51,12 +51,12 @@ impl Ensemble {
         let mut members = String::new();
         for id in ensemble.ids() {
             let (peer, client, observer) = (free_address(), ensemble.address(id), id > voters);
-            write!(members, "[[servers]]\nid = {id}\nobserver = {observer}\n").unwrap();
+            write!(members, "[[members]]\nid = {id}\nobserver = {observer}\n").unwrap();
             write!(members, "peer_address = {peer:?}\nclient_address = {client:?}\n").unwrap();
         }
         for id in ensemble.ids() {
             let (data, admin) = (ensemble.data_dir(id), ensemble.admin_address(id));
-            let own = format!("id = {id}\ndata_dir = {data:?}\nadmin_address = {admin:?}");
+            let own = format!("id = {id}\ndata_dir = {data:?}\nadmin_listen = {admin:?}");
             std::fs::write(ensemble.config(id), format!("{own}\n{settings}\n{members}")).unwrap();
         }
         ensemble
@@ -96,7 +96,16 @@ impl Ensemble {
 
     /// `zabra` with these arguments, aimed at this ensemble and run in its directory.
     pub fn zabra(&self, arguments: &[&str]) -> Command {
-        let mut command = zabra(arguments);
+        self.command(ZABRA, arguments)
+    }
+
+    /// A shell script in the same setting, which finds the binary in `$0`.
+    pub fn sh(&self, script: &str) -> Command {
+        self.command("sh", &["-c", script, ZABRA])
+    }
+
+    fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = super::command(program, arguments);
         command.env("ZABRA_SERVER", self.addresses()).current_dir(self.directory());
         command.env("ZABRA_CONNECT_TIMEOUT", "50s");
         command
@@ -162,9 +171,13 @@ impl Ensemble {
 
     /// Starts server `id` on its data, after a `kill -9` if it is running. It does not wait.
     pub fn restart(&mut self, id: usize) {
+        self.restart_as(id, zabra(&["server", "--config"]).arg(self.config(id)));
+    }
+
+    /// As `restart`, by a command of the test's own.
+    pub fn restart_as(&mut self, id: usize, command: &mut Command) {
         self.kill(id);
-        let process = zabra(&["server", "--config"]).arg(self.config(id)).start();
-        self.servers[id - 1].process = Some(process);
+        self.servers[id - 1].process = Some(command.start());
         self.servers[id - 1].is_paused = false;
     }
 

@@ -21,7 +21,11 @@ pub const ZABRA: &str = env!("CARGO_BIN_EXE_zabra");
 
 /// `zabra` with these arguments, and none of the caller's `ZABRA_` variables.
 pub fn zabra(arguments: &[&str]) -> Command {
-    let mut command = Command::new(ZABRA);
+    command(ZABRA, arguments)
+}
+
+fn command(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"ZABRA_") {

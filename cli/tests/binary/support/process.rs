@@ -52,6 +52,19 @@ pub struct Process {
 }
 
 impl Process {
+    /// Starts `command` on a terminal of its own. Gives the keyboard; the screen is its stdout.
+    #[cfg(target_os = "linux")]
+    pub fn on_terminal(command: &mut Command) -> (Self, std::fs::File) {
+        let size = nix::pty::Winsize { ws_row: 24, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+        let pty = nix::pty::openpty(&size, None).unwrap();
+        let end = || pty.slave.try_clone().unwrap();
+        let child = command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn();
+        let keyboard = std::fs::File::from(pty.master);
+        let stdout = Collected::from_pipe(keyboard.try_clone().unwrap());
+        let (name, stderr) = ("a terminal".to_owned(), Collected::from_pipe(std::io::empty()));
+        (Self { child: child.unwrap(), name, stdout, stderr, lines_read: 0 }, keyboard)
+    }
+
     /// All of stdout so far.
     pub fn stdout(&self) -> String {
         self.stdout.text()

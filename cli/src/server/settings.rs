@@ -1,0 +1,224 @@
+//! A server's settings. One definition gives the keys of `zabra.toml`, the flags and the variables.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use zabra_core::ServerId;
+use zabra_core::server::ServerConfig;
+use zabra_quic::server::PortOptions;
+
+use super::values::{Address, Member, Size, Span};
+use crate::connection::{security, switch};
+
+/// The ensemble when none is given.
+const ALONE: &str = "1=127.0.0.1:2888/127.0.0.1:2181";
+
+#[derive(Default, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// Which of the members this server is
+    #[arg(long, env = "ZABRA_ID")]
+    pub id: Option<u64>,
+    /// Every server of the ensemble [default: this one alone, on loopback]
+    #[arg(long, env = "ZABRA_MEMBERS", value_delimiter = ',')]
+    #[arg(value_name = "ID=PEER_ADDRESS/CLIENT_ADDRESS[/observer],...")]
+    pub members: Vec<Member>,
+    /// Where snapshots are kept
+    #[arg(long, env = "ZABRA_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Where the transaction log is kept [default: the data directory]
+    #[arg(long, env = "ZABRA_LOG_DIR", value_name = "DIR")]
+    pub log_dir: Option<PathBuf>,
+    /// Where to listen for clients [default: this member's client address]
+    #[arg(long, env = "ZABRA_CLIENT_LISTEN", value_name = "ADDRESS")]
+    pub client_listen: Option<Address>,
+    /// Where to listen for peers [default: this member's peer address]
+    #[arg(long, env = "ZABRA_PEER_LISTEN", value_name = "ADDRESS")]
+    pub peer_listen: Option<Address>,
+    /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
+    #[arg(long, env = "ZABRA_ADMIN_LISTEN", value_name = "ADDRESS")]
+    pub admin_listen: Option<Address>,
+    /// The login that passes every ACL, as `zabra digest` prints it
+    #[arg(long, env = "ZABRA_SUPER_DIGEST", value_name = "USER:HASH", hide_env_values = true)]
+    pub super_digest: Option<String>,
+    /// Listen beyond loopback without a CA
+    #[arg(long, env = "ZABRA_INSECURE", value_name = "BOOL", value_parser = switch)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub insecure: Option<bool>,
+    /// Hand the kernel several datagrams at once [default: true]
+    #[arg(long, env = "ZABRA_SEGMENTATION_OFFLOAD", value_name = "BOOL", value_parser = switch)]
+    pub segmentation_offload: Option<bool>,
+    #[command(flatten)]
+    pub tls: Tls,
+    #[command(flatten)]
+    pub timing: Timing,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub storage: Storage,
+}
+
+// The variables differ from a client's, so that one shell can run both.
+#[derive(Default, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "Settings under [tls]")]
+pub struct Tls {
+    /// The ensemble's certificate authority
+    #[arg(long = "tls-ca", env = "ZABRA_TLS_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// This server's certificate
+    #[arg(long = "tls-cert", env = "ZABRA_TLS_CERT", value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// This server's private key
+    #[arg(long = "tls-key", env = "ZABRA_TLS_KEY", value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    /// Refuse clients that show no certificate [default: false]
+    #[arg(long, env = "ZABRA_REQUIRE_CLIENT_CERT", value_name = "BOOL", value_parser = switch)]
+    pub require_client_cert: Option<bool>,
+}
+
+/// A table whose keys are the fields of the same names in a part of [`ServerConfig`].
+macro_rules! table {
+    ($name:ident $part:ident { $($(#[$doc:meta])* $key:ident: $kind:ty = $variable:literal,)* }) => {
+        #[derive(Default, Deserialize, clap::Args)]
+        #[serde(default, deny_unknown_fields)]
+        #[command(next_help_heading = concat!("Settings under [", stringify!($part), "]"))]
+        pub struct $name {$(
+            $(#[$doc])*
+            #[arg(long, env = $variable, value_name = "VALUE")]
+            pub $key: Option<$kind>,
+        )*}
+
+        impl $name {
+            fn apply(self, config: &mut ServerConfig) {
+                $(if let Some(value) = self.$key {
+                    config.$part.$key = value.into();
+                })*
+            }
+        }
+    };
+}
+
+table!(Timing timing {
+    /// How often servers tell each other that they live
+    heartbeat: Span = "ZABRA_HEARTBEAT",
+    /// How long a silent leader or follower is waited for
+    failure_timeout: Span = "ZABRA_FAILURE_TIMEOUT",
+    /// How long catching up with a leader may stall
+    sync_timeout: Span = "ZABRA_SYNC_TIMEOUT",
+    /// How long a write to the log may take
+    disk_timeout: Span = "ZABRA_DISK_TIMEOUT",
+    /// The shortest session timeout that a client can have
+    min_session_timeout: Span = "ZABRA_MIN_SESSION_TIMEOUT",
+    /// The longest session timeout that a client can have
+    max_session_timeout: Span = "ZABRA_MAX_SESSION_TIMEOUT",
+    /// How often spent containers and TTL nodes are deleted
+    reap_interval: Span = "ZABRA_REAP_INTERVAL",
+});
+
+table!(Limits limits {
+    /// The most clients connected to this server
+    max_connections: usize = "ZABRA_MAX_CONNECTIONS",
+    /// The most sessions in the ensemble
+    max_sessions: usize = "ZABRA_MAX_SESSIONS",
+    /// The most watches that one session can set
+    max_watches_per_session: usize = "ZABRA_MAX_WATCHES_PER_SESSION",
+    /// The most data in the tree
+    max_data_bytes: Size = "ZABRA_MAX_DATA_BYTES",
+});
+
+table!(Storage storage {
+    /// The size at which a new log file is begun
+    segment_bytes: Size = "ZABRA_SEGMENT_BYTES",
+    /// How much log is written between snapshots
+    snapshot_bytes: Size = "ZABRA_SNAPSHOT_BYTES",
+    /// How much recent log is kept in memory, for servers and watchers that catch up
+    history_bytes: Size = "ZABRA_HISTORY_BYTES",
+});
+
+/// All that it takes to start a server.
+pub struct Plan {
+    pub config: ServerConfig,
+    pub ports: PortOptions,
+    pub client_listen: SocketAddr,
+    pub peer_listen: SocketAddr,
+    pub admin_listen: Option<SocketAddr>,
+}
+
+impl Settings {
+    /// Reads a server's file. Every format is told apart here.
+    pub fn read(file: &Path) -> Result<Self> {
+        let text =
+            std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
+        let mut settings: Self = toml::from_str(&text).with_context(|| format!("in {file:?}"))?;
+        // Paths start from the file, so that a server's folder can be moved as a whole.
+        let Self { data_dir, log_dir, tls: Tls { ca, cert, key, .. }, .. } = &mut settings;
+        for path in [data_dir, log_dir, ca, cert, key].into_iter().flatten() {
+            *path = file.with_file_name(&*path);
+        }
+        Ok(settings)
+    }
+
+    pub fn into_plan(mut self) -> Result<Plan> {
+        if self.members.is_empty() {
+            self.members.push(ALONE.parse()?);
+        }
+        let own = self.own_member()?.clone();
+        let client_listen = self.client_listen.or(own.client_address).with_context(|| {
+            format!("member {} has no `client_address`; add it, or set `client_listen`", own.id)
+        })?;
+        let data_dir =
+            self.data_dir.context("`data_dir` is not set; name a directory for the data")?;
+        let members = self.members.into_iter().map(Into::into).collect();
+        let mut config = ServerConfig::new(ServerId(own.id), members, data_dir);
+        config.log_dir = self.log_dir.unwrap_or(config.log_dir);
+        config.super_digest = self.super_digest.map(checked_digest).transpose()?;
+        self.timing.apply(&mut config);
+        self.limits.apply(&mut config);
+        self.storage.apply(&mut config);
+        config.validate()?;
+
+        let security = security(self.tls.ca, self.tls.cert, self.tls.key)?;
+        let security = security.danger_insecure(self.insecure.unwrap_or(false));
+        let ports = PortOptions::new(ServerId(own.id), security)
+            .require_client_certificates(self.tls.require_client_cert.unwrap_or(false))
+            .segmentation_offload(self.segmentation_offload.unwrap_or(true))
+            .max_connections(config.limits.max_connections);
+        Ok(Plan {
+            config,
+            ports,
+            client_listen: client_listen.resolve()?,
+            peer_listen: self.peer_listen.unwrap_or(own.peer_address).resolve()?,
+            admin_listen: self.admin_listen.as_ref().map(Address::resolve).transpose()?,
+        })
+    }
+
+    fn own_member(&self) -> Result<&Member> {
+        let ids: Vec<u64> = self.members.iter().map(|member| member.id).collect();
+        match (self.id, &self.members[..]) {
+            (None, [only]) => Ok(only),
+            (None, _) => bail!("`id` is not set; say which of the members {ids:?} this server is"),
+            (Some(id), members) => {
+                members.iter().find(|member| member.id == id).with_context(|| {
+                    format!(
+                        "`id` is {id}, but the members are {ids:?}; correct it, or add the member"
+                    )
+                })
+            }
+        }
+    }
+}
+
+/// A password written here by mistake would lock the superuser out without a word.
+fn checked_digest(digest: String) -> Result<String> {
+    let digest = digest.trim();
+    let hash = digest.split_once(':').map(|(_, hash)| hash);
+    ensure!(
+        hash.is_some_and(|hash| hash.len() == 28 && hash.ends_with('=')),
+        "`super_digest` is not user:hash; make it with `zabra digest USER`"
+    );
+    Ok(digest.to_owned())
+}

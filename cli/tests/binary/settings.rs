@@ -1,0 +1,87 @@
+//! A server's settings, from its file, variables and flags.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::support::{Ensemble, Run, free_address, zabra};
+
+#[test]
+fn variables_alone_run_a_server() {
+    let (home, address) = (TempDir::new().unwrap(), free_address());
+    let mut server = zabra(&["server"]);
+    server.env("ZABRA_MEMBERS", format!("7={}/{address}", free_address()));
+    server
+        .env("ZABRA_DATA_DIR", home.path().join("data"))
+        .env("ZABRA_LOG_DIR", home.path().join("log"));
+    let _server = server.start();
+    zabra(&["create", "/a", "--server", &address, "--connect-timeout", "50s"]).ok();
+    assert!(zabra(&["inspect"]).arg(home.path().join("data")).ok().contains("server 7"));
+    assert!(zabra(&["inspect"]).arg(home.path().join("log")).ok().contains("log entries"));
+}
+
+#[test]
+fn a_flag_outranks_a_variable_which_outranks_the_file() {
+    let ensemble = Ensemble::configure(1, 0, "[timing]\nheartbeat = '1s'");
+    let server = || ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    assert!(server().fails().contains("`heartbeat` is too long"));
+    server().env("ZABRA_HEARTBEAT", "20ms").start().wait_for_stderr("listening");
+    let error = server().env("ZABRA_HEARTBEAT", "20ms").args(["--heartbeat", "2s"]).fails();
+    assert!(error.contains("`heartbeat` is too long"));
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let mut ensemble = Ensemble::configure(1, 0, "");
+    let text = fs::read_to_string(ensemble.config(1)).unwrap();
+    fs::write(ensemble.config(1), format!("\u{feff}{}", text.replace('\n', "  \r\n\r\n"))).unwrap();
+    ensemble.restart(1);
+    ensemble.zabra(&["create", "/a"]).ok();
+}
+
+#[test]
+fn a_mistake_in_the_file_is_named() {
+    let ensemble = Ensemble::configure(3, 0, "");
+    let good = fs::read_to_string(ensemble.config(1)).unwrap();
+    for (right, wrong, cause) in [
+        ("data_dir", "datadir", "unknown field `datadir`"),
+        ("data_dir", "# data_dir", "`data_dir` is not set"),
+        ("id = 1\ndata", "id = 9\ndata", "members are [1, 2, 3]"),
+        ("id = 1\ndata", "data", "`id` is not set"),
+        ("id = 3", "id = 2", "listed twice"),
+        ("peer_address = \"127.0.0.1:", "peer_address = \"", "write host:port"),
+        ("[[members]]", "[timing]\nheartbeat = 50\n[[members]]", "250ms"),
+        ("[[members]]", "super_digest = 'root:secret'\n[[members]]", "zabra digest"),
+        ("[[members]]", "[tls]\ncert = 'a.pem'\n[[members]]", "go together"),
+    ] {
+        fs::write(ensemble.config(1), good.replacen(right, wrong, 1)).unwrap();
+        let error = ensemble.zabra(&["server", "--config", "server-1.toml"]).fails();
+        assert!(error.contains(cause), "{wrong}: {error}");
+    }
+    assert!(
+        ensemble
+            .zabra(&["server", "--config", "absent"])
+            .fails()
+            .contains("cannot read \"absent\"")
+    );
+    assert!(!ensemble.data_dir(1).exists());
+}
+
+#[test]
+fn a_port_or_directory_in_use_is_named_and_its_server_goes_on() {
+    let ensemble = Ensemble::start(1);
+    ensemble.zabra(&["create", "/kept", "value"]).ok();
+    let mut second = ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    assert!(second.fails().contains(&format!("{} is in use", ensemble.address(1))));
+    second.args(["--client-listen", &free_address(), "--peer-listen", &free_address()]);
+    assert!(second.fails().contains(&format!("{} is in use", ensemble.admin_address(1))));
+    let error = second.args(["--admin-listen", &free_address()]).fails();
+    assert!(error.contains("data-1 is in use"), "{error}");
+    assert_eq!(ensemble.zabra(&["get", "/kept"]).ok(), "value\n");
+}
+
+#[test]
+fn an_even_number_of_voters_gets_a_warning() {
+    let mut ensemble = Ensemble::start(2);
+    ensemble.process(1).wait_for_stderr("even number");
+}
