@@ -4,3 +4,10 @@
 
 #[doc(hidden)]
 pub mod jute;
+mod port;
+#[doc(hidden)]
+pub mod wire;
+mod zoo_cfg;
+
+pub use port::{PortConfig, Whitelist, serve};
+pub use zoo_cfg::{ZooCfg, ZooCfgError, ZooServer};

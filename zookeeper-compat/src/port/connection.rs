@@ -1,0 +1,124 @@
+//! One connection from its first byte to its close: a four-letter word, or a session.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use zabra_core::protocol::Farewell;
+use zabra_core::server::{Caller, Dialect};
+
+use super::census::Ticket;
+use super::words::Word;
+use super::{Port, relay};
+use crate::jute::Malformed;
+use crate::wire::{self, BadLength, Connect};
+
+/// How long a client has for its first packet, and for reading the answer to a word.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a client has to close its side, after the server has closed its own.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why a connection ended early.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Hangup {
+    #[error("it closed the connection")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it stalled")]
+    Stalled(#[from] tokio::time::error::Elapsed),
+    #[error(transparent)]
+    BadLength(#[from] BadLength),
+    #[error("it sent a bad packet: {0}")]
+    Malformed(#[from] Malformed),
+    #[error("the server let it go: {0}")]
+    Dismissed(#[from] Farewell),
+    #[error("the server is stopping")]
+    Stopping,
+}
+
+enum Opening {
+    Word(Word),
+    Connect(Connect),
+}
+
+pub(super) async fn run(mut stream: TcpStream, ticket: Ticket, port: Arc<Port>) {
+    let ended = converse(&mut stream, &ticket, &port).await;
+    let (client, session) = {
+        let visitor = ticket.visitor();
+        (visitor.address, visitor.session)
+    };
+    match (ended, session) {
+        (Ok(()), _) => {}
+        // The client sees only a lost connection, so its operator needs the cause from here.
+        (Err(cause @ (Hangup::BadLength(_) | Hangup::Malformed(_))), Some((session, _))) => {
+            tracing::warn!(%client, %session, "dropped a ZooKeeper client: {cause}");
+        }
+        (Err(cause), _) => tracing::debug!(%client, "a ZooKeeper connection ended: {cause}"),
+    }
+    // Closing a socket with unread input resets it, which can cost the client its last answer.
+    if stream.shutdown().await.is_ok() {
+        let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    }
+}
+
+async fn converse(stream: &mut TcpStream, ticket: &Ticket, port: &Port) -> Result<(), Hangup> {
+    stream.set_nodelay(true)?;
+    let mut input = Vec::new();
+    let opening = timeout(OPENING_TIMEOUT, read_opening(stream, &mut input)).await??;
+    ticket.visitor().traffic.received += 1;
+    let connect = match opening {
+        Opening::Connect(connect) => connect,
+        Opening::Word(word) => {
+            let answer = word.answer(port).await;
+            return send_first(stream, ticket, answer.as_bytes()).await;
+        }
+    };
+    let address = ticket.visitor().address.ip();
+    let dialect = Dialect::ZooKeeper { seen: connect.seen };
+    let attached = match connect.hello.clone() {
+        Some(hello) => {
+            port.server.attach(Caller { address, certified_name: None, dialect }, hello).await
+        }
+        None => Err(Farewell::Expired),
+    };
+    let (welcome, submitter, responses) = match attached {
+        Ok(attached) => attached,
+        Err(Farewell::Expired) => return send_first(stream, ticket, &connect.answer(None)).await,
+        // With no answer at all, the client keeps its session and tries another server.
+        Err(farewell) => return Err(farewell.into()),
+    };
+    ticket.visitor().session = Some((welcome.session, welcome.timeout_ms));
+    send_first(stream, ticket, &connect.answer(Some(&welcome))).await?;
+    let encoder = wire::Encoder::new(connect.seen, &port.config.membership);
+    let patience = Duration::from_millis(welcome.timeout_ms.into());
+    relay::run(stream, input, submitter, responses, encoder, patience, ticket).await
+}
+
+/// Leaves in `input` whatever the client sent after its first packet.
+async fn read_opening(stream: &mut TcpStream, input: &mut Vec<u8>) -> Result<Opening, Hangup> {
+    loop {
+        if let Some(word) = input.first_chunk().and_then(Word::recognise) {
+            return Ok(Opening::Word(word));
+        }
+        let mut rest = &input[..];
+        if let Some(packet) = wire::take_packet(&mut rest, Connect::MAX_BYTES)? {
+            let connect = Connect::decode(packet)?;
+            input.drain(..input.len() - rest.len());
+            return Ok(Opening::Connect(connect));
+        }
+        if stream.read_buf(input).await? == 0 {
+            return Err(Hangup::Closed);
+        }
+    }
+}
+
+async fn send_first(stream: &mut TcpStream, ticket: &Ticket, bytes: &[u8]) -> Result<(), Hangup> {
+    timeout(OPENING_TIMEOUT, stream.write_all(bytes)).await??;
+    ticket.visitor().traffic.sent += 1;
+    Ok(())
+}

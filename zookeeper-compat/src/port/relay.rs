@@ -1,0 +1,244 @@
+//! The two directions of a connection that has a session.
+//!
+//! Both run in one task. Each moves whole batches: one read becomes one submission, and one
+//! delivery of responses becomes one write.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+use std::{io, vec};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use zabra_core::protocol::{Farewell, Reply, Response};
+use zabra_core::server::{Responses, Submitter};
+
+use super::census::{Latency, Ticket};
+use super::connection::Hangup;
+use crate::wire::{self, Awaited, Batch, Encoder, MAX_PACKET_BYTES, Next, Opcode};
+
+/// The least room that a read is offered. An idle connection holds no more.
+const SMALL_BUFFER_BYTES: usize = 2 << 10;
+
+/// The most that a buffer keeps between uses, and about the most that one write carries.
+const LARGE_BUFFER_BYTES: usize = 128 << 10;
+
+/// Bounds what is decoded ahead of the session's window.
+const MAX_BATCH_REQUESTS: usize = 1024;
+
+/// The replies that one batch is owed, and when it was read.
+type Owed = (Vec<Awaited>, Instant);
+
+/// Relays until either side ends. `input` is what arrived together with the handshake, and
+/// `patience` is how long the client may leave its replies unread.
+pub(super) async fn run(
+    stream: &mut TcpStream,
+    input: Vec<u8>,
+    submitter: Submitter,
+    responses: Responses,
+    encoder: Encoder<'_>,
+    patience: Duration,
+    ticket: &Ticket,
+) -> Result<(), Hangup> {
+    let (reader, writer) = stream.split();
+    // The session's window bounds this channel: each entry is followed by its submission.
+    let (owe, later) = mpsc::unbounded_channel();
+    let ledger = Ledger::new(later);
+    tokio::select! {
+        biased;
+        ended = Outbound { writer, encoder, ledger, patience, ticket }.run(responses) => ended,
+        Err(hangup) = inbound(reader, input, submitter, owe, ticket) => Err(hangup),
+    }
+}
+
+async fn inbound(
+    mut reader: ReadHalf<'_>,
+    mut input: Vec<u8>,
+    submitter: Submitter,
+    owe: mpsc::UnboundedSender<Owed>,
+    ticket: &Ticket,
+) -> Result<Infallible, Hangup> {
+    let mut usual_size = 1;
+    loop {
+        let arrived = Instant::now();
+        let mut rest = &input[..];
+        while !rest.is_empty() {
+            let mut batch = Batch::with_capacity(usual_size);
+            let (packets, next) = fill(&mut batch, &mut rest)?;
+            if packets == 0 {
+                break;
+            }
+            usual_size = packets;
+            {
+                let mut visitor = ticket.visitor();
+                visitor.traffic.received += packets as u64;
+                visitor.outstanding += batch.awaited.len() as u64;
+            }
+            if !batch.awaited.is_empty() {
+                owe.send((batch.awaited, arrived)).map_err(|_| Hangup::Stopping)?;
+            }
+            if submitter.submit(batch.requests).await.is_err() || next == Next::Finish {
+                // The other direction ends the connection, once it has sent what is left.
+                return std::future::pending().await;
+            }
+        }
+        let (filled, unread) = (input.len(), rest.len());
+        let was_full = filled == input.capacity();
+        input.drain(..filled - unread);
+        if input.is_empty() {
+            input.shrink_to(LARGE_BUFFER_BYTES);
+        }
+        // A read that filled the buffer has left more behind, so the next gets more room.
+        let wanted = if was_full { 2 * filled } else { 0 };
+        input.reserve(wanted.clamp(SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES));
+        if reader.read_buf(&mut input).await? == 0 {
+            return Err(Hangup::Closed);
+        }
+    }
+}
+
+/// Moves whole packets from `input` to `batch`, and counts them.
+fn fill(batch: &mut Batch, input: &mut &[u8]) -> Result<(usize, Next), Hangup> {
+    let mut packets = 0;
+    while batch.requests.len() < MAX_BATCH_REQUESTS {
+        let Some(packet) = wire::take_packet(input, MAX_PACKET_BYTES)? else { break };
+        packets += 1;
+        if batch.push(packet)? == Next::Finish {
+            return Ok((packets, Next::Finish));
+        }
+    }
+    Ok((packets, Next::Continue))
+}
+
+/// The replies that the client is owed, oldest first, and how long those given have taken.
+struct Ledger {
+    oldest: vec::IntoIter<Awaited>,
+    oldest_arrived: Instant,
+    later: mpsc::UnboundedReceiver<Owed>,
+    /// Replies from `oldest` that are not in `latency` yet.
+    untimed: u32,
+    latency: Latency,
+}
+
+impl Ledger {
+    fn new(later: mpsc::UnboundedReceiver<Owed>) -> Self {
+        let (oldest, latency) = Default::default();
+        Self { oldest, oldest_arrived: Instant::now(), later, untimed: 0, latency }
+    }
+
+    fn pop(&mut self, now: Instant) -> Option<Awaited> {
+        if self.oldest.len() == 0 {
+            self.time(now);
+            let (awaited, arrived) = self.later.try_recv().ok()?;
+            (self.oldest, self.oldest_arrived) = (awaited.into_iter(), arrived);
+        }
+        self.untimed += 1;
+        self.oldest.next()
+    }
+
+    /// The latency of the replies since the last call.
+    fn take_latency(&mut self, now: Instant) -> Latency {
+        self.time(now);
+        std::mem::take(&mut self.latency)
+    }
+
+    fn time(&mut self, now: Instant) {
+        self.latency.record(now - self.oldest_arrived, std::mem::take(&mut self.untimed));
+    }
+}
+
+struct Outbound<'a> {
+    writer: WriteHalf<'a>,
+    encoder: Encoder<'a>,
+    ledger: Ledger,
+    patience: Duration,
+    ticket: &'a Ticket,
+}
+
+impl Outbound<'_> {
+    async fn run(mut self, mut responses: Responses) -> Result<(), Hangup> {
+        loop {
+            let delivery = responses.next().await.ok_or(Hangup::Stopping)?;
+            let now = Instant::now();
+            let mut last = None;
+            let mut next = Ok(Next::Continue);
+            for response in delivery {
+                next = self.encode(response, now, &mut last);
+                if !matches!(next, Ok(Next::Continue)) {
+                    break;
+                }
+                if self.encoder.output.len() >= LARGE_BUFFER_BYTES {
+                    self.flush().await?;
+                }
+            }
+            self.report(now, last);
+            self.flush().await?;
+            if next? == Next::Finish {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Notes in `last` the operation and xid that a reply answers.
+    fn encode(
+        &mut self,
+        response: Response,
+        now: Instant,
+        last: &mut Option<(Opcode, i32)>,
+    ) -> Result<Next, Hangup> {
+        Ok(match response {
+            Response::Reply { zxid, reply } => {
+                let awaited = self.ledger.pop(now).expect("every reply follows its request");
+                *last = Some((awaited.opcode, awaited.xid));
+                self.encoder.reply(&awaited, zxid, &reply)
+            }
+            Response::Events(events) => {
+                let mut told = events.iter().map(|heard| self.encoder.event(&heard.event));
+                told.find(|&next| next == Next::Finish).unwrap_or(Next::Continue)
+            }
+            Response::Pong { .. } => {
+                self.encoder.pong();
+                Next::Continue
+            }
+            Response::Farewell(farewell) => match self.ledger.pop(now) {
+                Some(close) if close.is_close() && farewell == Farewell::Expired => {
+                    self.encoder.reply(&close, self.encoder.zxid, &Reply::Done);
+                    Next::Finish
+                }
+                _ => return Err(farewell.into()),
+            },
+            Response::Welcome(_) | Response::Status(_) => Next::Continue,
+        })
+    }
+
+    fn report(&mut self, now: Instant, last: Option<(Opcode, i32)>) {
+        let latency = self.ledger.take_latency(now);
+        let mut visitor = self.ticket.visitor();
+        visitor.traffic.sent += std::mem::take(&mut self.encoder.packets);
+        visitor.traffic.latency.merge(&latency);
+        visitor.outstanding -= latency.count;
+        (visitor.last_zxid, visitor.last_response) = (self.encoder.zxid, now);
+        if let Some((opcode, xid)) = last {
+            (visitor.last_opcode, visitor.last_xid) = (opcode, xid);
+        }
+    }
+
+    async fn flush(&mut self) -> Result<(), Hangup> {
+        let mut unsent = &self.encoder.output[..];
+        while !unsent.is_empty() {
+            // The socket nearly always has room, and then no timer is needed.
+            let sent = match self.writer.try_write(unsent) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    timeout(self.patience, self.writer.write(unsent)).await??
+                }
+                sent => sent?,
+            };
+            unsent = &unsent[sent..];
+        }
+        self.encoder.output.clear();
+        self.encoder.output.shrink_to(2 * LARGE_BUFFER_BYTES);
+        Ok(())
+    }
+}

@@ -1,0 +1,302 @@
+//! ZooKeeper's `zoo.cfg` and `myid` files.
+
+mod properties;
+mod security;
+mod server_line;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use zabra_core::ServerId;
+
+use self::properties::{Properties, ReadFile, read_text};
+use self::server_line::{ANY_HOST, Address, ServerLine, parse_host, parse_port};
+use crate::{PortConfig, Whitelist};
+
+const DEFAULT_MAX_CLIENT_CNXNS: usize = 60;
+
+/// The version of ZooKeeper's first configuration. With static membership there is no second.
+const CONFIG_VERSION: &str = "version=100000000";
+
+type Result<T> = std::result::Result<T, ZooCfgError>;
+
+/// Why a `zoo.cfg` cannot start a server.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ZooCfgError {
+    /// It, or a file that it leads to, cannot be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// One line is wrong, or asks for something that zabra does not do.
+    #[error("{}, line {line}: {problem}", path.display())]
+    Line {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+        /// The cause and its remedy.
+        problem: String,
+    },
+    /// Something is missing, or two settings disagree.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The cause and its remedy.
+        problem: String,
+    },
+}
+
+/// One server of the ensemble.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ZooServer {
+    /// The `N` of `server.N`.
+    pub id: ServerId,
+    /// Its host and first port.
+    pub peer_address: String,
+    /// Where clients reach it, if the file tells.
+    pub client_address: Option<String>,
+    /// False for an observer.
+    pub is_voter: bool,
+}
+
+/// What a `zoo.cfg` and its `myid` say, with ZooKeeper's defaults filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ZooCfg {
+    /// This server.
+    pub id: ServerId,
+    /// The ensemble in order of id; empty for a standalone server.
+    pub servers: Vec<ZooServer>,
+    /// `dataDir`.
+    pub data_dir: PathBuf,
+    /// `dataLogDir`.
+    pub log_dir: Option<PathBuf>,
+    /// Where to listen for clients.
+    pub client_listen: String,
+    /// Where to listen for peers, if not at this server's own peer address.
+    pub peer_listen: Option<String>,
+    /// `minSessionTimeout`, or two ticks.
+    pub min_session_timeout: Duration,
+    /// `maxSessionTimeout`, or twenty ticks.
+    pub max_session_timeout: Duration,
+    /// `znode.container.checkIntervalMs`.
+    pub reap_interval: Option<Duration>,
+    /// `maxCnxns`.
+    pub max_connections: Option<usize>,
+    /// The superuser's digest, `user:hash`.
+    pub super_digest: Option<String>,
+    /// The settings of the ZooKeeper port.
+    pub port: PortConfig,
+    /// The keys that start with `zabra.`, in lower case and without that prefix.
+    pub zabra: BTreeMap<String, String>,
+    /// The keys that have no meaning here.
+    pub ignored: Vec<String>,
+}
+
+impl ZooCfg {
+    /// Reads the file at `path`, its `dynamicConfigFile` and the `myid` in its `dataDir`.
+    ///
+    /// # Errors
+    /// If a value is wrong or missing, or a key asks for security that zabra does not provide.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::load_with(path, &|path| std::fs::read(path))
+    }
+
+    /// As [`load`](Self::load), with `read` in place of the file system.
+    #[doc(hidden)]
+    pub fn load_with(path: &Path, read: &dyn Fn(&Path) -> io::Result<Vec<u8>>) -> Result<Self> {
+        let refuse = |problem: String| ZooCfgError::File { path: path.into(), problem };
+        let mut file = Properties::default();
+        file.load(path, read)?;
+        if let Some(dynamic) = file.take("dynamicConfigFile") {
+            file.load(&dynamic.path()?, read)?;
+            file.take("version");
+        }
+        security::refuse_what_is_not_provided(&file)?;
+
+        let data_dir = file.take("dataDir").map(|setting| setting.path()).transpose()?;
+        let data_dir = data_dir.ok_or_else(|| refuse("add `dataDir=` and a directory".into()))?;
+        let lines = take_server_lines(&mut file)?;
+        let own = own_line(&lines, &data_dir, read)?;
+        let client = take_client_address(&mut file, own)?
+            .ok_or_else(|| refuse("add `clientPort=2181`, or another port".into()))?;
+        let listens_everywhere = match file.take("quorumListenOnAllIPs") {
+            Some(setting) => setting.flag()?,
+            None => false,
+        };
+        check_peer_type(&mut file, own)?;
+
+        let port = take_port_config(&mut file, &lines)?;
+        let min = file.take_millis("minSessionTimeout")?.unwrap_or(2 * port.tick);
+        let max = file.take_millis("maxSessionTimeout")?.unwrap_or(20 * port.tick);
+        if min > max {
+            let (min, max) = (min.as_millis(), max.as_millis());
+            return Err(refuse(format!(
+                "minSessionTimeout ({min}) is above maxSessionTimeout ({max}); set both"
+            )));
+        }
+        let log_dir = file.take("dataLogDir").filter(|setting| !setting.value.is_empty());
+        let id = own.map_or(ServerId(1), |own| own.id);
+        Ok(Self {
+            id,
+            servers: lines
+                .iter()
+                .map(|line| server(line, (line.id == id).then_some(&client)))
+                .collect(),
+            data_dir,
+            log_dir: log_dir.map(|setting| setting.path()).transpose()?,
+            client_listen: client.to_string(),
+            peer_listen: own
+                .filter(|_| listens_everywhere)
+                .map(|own| format!("{ANY_HOST}:{}", own.peer.port)),
+            min_session_timeout: min,
+            max_session_timeout: max,
+            reap_interval: file.take_millis("znode.container.checkIntervalMs")?,
+            max_connections: take_limit(&mut file, "maxCnxns", 0)?,
+            super_digest: take_super_digest(&mut file)?,
+            port,
+            zabra: file.take_prefixed("zabra.").into_iter().map(|(k, s)| (k, s.value)).collect(),
+            ignored: file.iter().map(|setting| setting.key.clone()).collect(),
+        })
+    }
+}
+
+fn take_server_lines(file: &mut Properties) -> Result<Vec<ServerLine>> {
+    if let Some((_, setting)) =
+        ["group.", "weight."].iter().find_map(|p| file.take_prefixed(p).pop())
+    {
+        return Err(setting.refuse(
+            "asks for a hierarchical quorum, but zabra counts a plain majority of voters; remove \
+             the group and weight lines, and make the servers of weight 0 observers",
+        ));
+    }
+    let mut lines = BTreeMap::new();
+    for (id, setting) in file.take_prefixed("server.") {
+        let line = ServerLine::parse(&id, &setting)?;
+        if lines.insert(line.id, line).is_some() {
+            return Err(setting.refuse("has the number of another server; give each its own"));
+        }
+    }
+    Ok(lines.into_values().collect())
+}
+
+/// The line that `myid` names. A standalone server needs no `myid`.
+fn own_line<'a>(
+    lines: &'a [ServerLine],
+    data_dir: &Path,
+    read: ReadFile,
+) -> Result<Option<&'a ServerLine>> {
+    if lines.len() <= 1 {
+        return Ok(lines.first());
+    }
+    let path = data_dir.join("myid");
+    let problem = match read_text(&path, read) {
+        Ok(text) => {
+            let id = text.trim().parse().ok().map(ServerId);
+            if let Some(own) = lines.iter().find(|line| Some(line.id) == id) {
+                return Ok(Some(own));
+            }
+            format!("it holds {:?}", text.trim().chars().take(40).collect::<String>())
+        }
+        Err(ZooCfgError::Read { cause, .. }) => format!("it cannot be read: {cause}"),
+        Err(other) => return Err(other),
+    };
+    let ids: Vec<_> = lines.iter().map(|line| line.id.to_string()).collect();
+    let problem = format!("{problem}; write this server's number in it, one of {}", ids.join(", "));
+    Err(ZooCfgError::File { path, problem })
+}
+
+/// From `clientPort` and `clientPortAddress`, or from the end of the server's own line.
+fn take_client_address(file: &mut Properties, own: Option<&ServerLine>) -> Result<Option<Address>> {
+    let mut address = own.and_then(|own| own.client.clone());
+    if let Some(setting) = file.take("clientPort") {
+        let port = parse_port(&setting.value).ok_or_else(|| setting.expected("a port"))?;
+        let address = address.get_or_insert(Address { host: ANY_HOST.into(), port });
+        if address.port != port {
+            return Err(setting.expected(&format!("{}, as in this server's line", address.port)));
+        }
+    }
+    if let (Some(setting), Some(address)) = (file.take("clientPortAddress"), &mut address) {
+        let host = parse_host(&setting.value).ok_or_else(|| setting.expected("a host"))?;
+        let named = Address { host, port: address.port };
+        // Of two addresses, the narrower exposes less.
+        if address.is_wildcard() {
+            *address = named;
+        } else if !named.is_wildcard() && !named.host.eq_ignore_ascii_case(&address.host) {
+            return Err(setting.expected(&format!("{}, as in this server's line", address.host)));
+        }
+    }
+    Ok(address)
+}
+
+/// Other servers know only the `server.N` line, so that alone can decide who votes.
+fn check_peer_type(file: &mut Properties, own: Option<&ServerLine>) -> Result<()> {
+    let Some(setting) = file.take("peerType") else { return Ok(()) };
+    match (setting.value.to_ascii_lowercase().as_str(), own) {
+        ("observer", Some(own)) if own.is_voter => Err(setting.refuse(format!(
+            "says observer, but the line of server {} does not; add `:observer` to that line on \
+             every server, or remove this one",
+            own.id
+        ))),
+        ("observer" | "participant", _) => Ok(()),
+        _ => Err(setting.expected("observer or participant")),
+    }
+}
+
+/// `own_client` is where this server listens, if `line` is its own.
+fn server(line: &ServerLine, own_client: Option<&Address>) -> ZooServer {
+    let client = own_client.or(line.client.as_ref()).map(|client| match client.is_wildcard() {
+        true => Address { host: line.peer.host.clone(), port: client.port },
+        false => client.clone(),
+    });
+    ZooServer {
+        id: line.id,
+        peer_address: line.peer.to_string(),
+        client_address: client.map(|client| client.to_string()),
+        is_voter: line.is_voter,
+    }
+}
+
+fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortConfig> {
+    let mut port = PortConfig::default();
+    port.tick = file.take_millis("tickTime")?.unwrap_or(port.tick);
+    port.max_connections_per_address =
+        take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;
+    if let Some(setting) = file.take("4lw.commands.whitelist") {
+        port.whitelist = Whitelist::of(setting.value.split(','));
+    }
+    if lines.len() > 1 {
+        port.membership = lines.iter().map(|line| format!("{line}\n")).collect();
+        port.membership += CONFIG_VERSION;
+    }
+    Ok(port)
+}
+
+/// ZooKeeper writes "no limit" as 0.
+fn take_limit(file: &mut Properties, key: &str, default: usize) -> Result<Option<usize>> {
+    let limit = file.take(key).map(|setting| setting.parse("a number, or 0 for no limit"));
+    Ok(Some(limit.transpose()?.unwrap_or(default)).filter(|&limit| limit > 0))
+}
+
+fn take_super_digest(file: &mut Properties) -> Result<Option<String>> {
+    /// The length of a SHA-1 hash in base64.
+    const HASH_LENGTH: usize = 28;
+    let keys = ["DigestAuthenticationProvider.superDigest", "superDigest"];
+    let Some(setting) = keys.iter().find_map(|key| file.take(key)) else { return Ok(None) };
+    match setting.value.split_once(':') {
+        Some((_user, hash)) if hash.len() == HASH_LENGTH => Ok(Some(setting.value)),
+        // The value may be a password, so it is not shown.
+        _ => Err(setting.refuse("must be USER:HASH, where HASH is base64(sha1(USER:PASSWORD))")),
+    }
+}

@@ -1,0 +1,196 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const ENSEMBLE: &str = "\
+# Three voters and an observer.
+tickTime=2000
+initLimit=10
+dataDir=/var/lib/zookeeper
+dataLogDir=/logs/zoo keeper
+maxClientCnxns=0
+4lw.commands.whitelist=ruok, mntr
+znode.container.checkIntervalMs=500
+DigestAuthenticationProvider.superDigest=super:D/InIHSb7yEEbrWz8b9l71RjZJU=
+zabra.insecure=true
+server.1=one:2888:3888;2181
+server.2=two:2888:3888:participant;10.0.0.2:2182
+server.3=[fd00::3]:2888:3888
+server.10=ten:2888:3888:observer;2181
+";
+
+fn load_bytes(zoo_cfg: &[u8], myid: &[u8]) -> Result<ZooCfg> {
+    ZooCfg::load_with(Path::new("zoo.cfg"), &|path| match path.to_str() {
+        Some("zoo.cfg") => Ok(zoo_cfg.into()),
+        Some("/var/lib/zookeeper/myid") => Ok(myid.into()),
+        Some("/dynamic") => Ok(b"server.1=a:1:2;3\nserver.2=b:1:2;3\nversion=200000007".into()),
+        _ => Err(io::ErrorKind::NotFound.into()),
+    })
+}
+
+fn load(zoo_cfg: &str, myid: &str) -> Result<ZooCfg> {
+    load_bytes(zoo_cfg.as_bytes(), myid.as_bytes())
+}
+
+fn with(line: &str) -> Result<ZooCfg> {
+    load(&format!("{ENSEMBLE}{line}\n"), "2")
+}
+
+#[test]
+fn reads_an_ensemble() {
+    let config = load(ENSEMBLE, "2\n").unwrap();
+    let servers: Vec<_> = (config.servers.iter())
+        .map(|s| (s.id.0, &*s.peer_address, s.client_address.as_deref(), s.is_voter))
+        .collect();
+    let expected = [
+        (1, "one:2888", Some("one:2181"), true),
+        (2, "two:2888", Some("10.0.0.2:2182"), true),
+        (3, "[fd00::3]:2888", None, true),
+        (10, "ten:2888", Some("ten:2181"), false),
+    ];
+    assert_eq!(servers, expected);
+    assert_eq!((config.id, &*config.client_listen), (ServerId(2), "10.0.0.2:2182"));
+    assert_eq!(config.log_dir.unwrap(), Path::new("/logs/zoo keeper"));
+    assert_eq!(config.min_session_timeout, Duration::from_secs(4));
+    assert_eq!(config.max_session_timeout, Duration::from_secs(40));
+    assert_eq!(config.reap_interval, Some(Duration::from_millis(500)));
+    assert_eq!(config.super_digest.unwrap(), "super:D/InIHSb7yEEbrWz8b9l71RjZJU=");
+    assert_eq!(config.port.max_connections_per_address, None);
+    assert_eq!(config.port.whitelist, Whitelist::of(["mntr", "ruok"]));
+    assert_eq!(config.zabra, [("insecure".into(), "true".into())].into());
+    assert_eq!(config.ignored, ["initLimit"]);
+    let membership = "server.1=one:2888:3888:participant;0.0.0.0:2181\n\
+        server.2=two:2888:3888:participant;10.0.0.2:2182\n\
+        server.3=[fd00::3]:2888:3888:participant\n\
+        server.10=ten:2888:3888:observer;0.0.0.0:2181\nversion=100000000";
+    assert_eq!(config.port.membership, membership);
+}
+
+#[test]
+fn a_standalone_server_gets_zookeepers_defaults_and_needs_no_myid() {
+    let config = load("dataDir=/data\nclientPort=2181\nmaxSessionTimeout=-1", "").unwrap();
+    assert_eq!((config.id, config.servers.len()), (ServerId(1), 0));
+    assert_eq!((&*config.client_listen, &*config.port.membership), ("0.0.0.0:2181", ""));
+    assert_eq!(config.max_session_timeout, Duration::from_secs(60));
+    assert_eq!(config.port.max_connections_per_address, Some(60));
+}
+
+#[test]
+fn takes_members_from_a_dynamic_file() {
+    let text = "dataDir=/var/lib/zookeeper\ndynamicConfigFile=/dynamic\nquorumListenOnAllIPs=true";
+    let config = load(text, "2").unwrap();
+    assert_eq!((config.servers.len(), &*config.client_listen), (2, "0.0.0.0:3"));
+    assert_eq!(config.peer_listen.unwrap(), "0.0.0.0:1");
+    assert!(config.ignored.is_empty());
+}
+
+#[test]
+fn files_as_people_save_them_read_alike() {
+    let utf16 =
+        |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved: [Vec<u8>; _] = [
+        ENSEMBLE.replace('\n', "\r\n").into(),
+        ENSEMBLE.replace('\n', "\r").into(),
+        ENSEMBLE.replace('\n', " \t\n\n  ").into(),
+        ENSEMBLE.replace("Time=", "Time = ").replace("Dir=", "Dir: ").replace(";", " ; ").into(),
+        ENSEMBLE.replace("ruok, ", "RUOK,\\\n    ").replace("two:2888", "two\\:2888").into(),
+        ENSEMBLE.replace("dataDir", "DATADIR").replace(":observer", ":Observer").into(),
+        ENSEMBLE.trim_end().into(),
+        format!("\u{feff}tickTime=1\n{ENSEMBLE}").into(),
+        format!("# C:\\users\\zk\\\n{ENSEMBLE}").into(),
+        [b"# caf\xe9\n", ENSEMBLE.as_bytes()].concat(),
+        utf16(ENSEMBLE),
+    ];
+    let clean = load(ENSEMBLE, "2").unwrap();
+    for text in saved {
+        assert_eq!(load_bytes(&text, b"2").unwrap(), clean, "{}", text.escape_ascii());
+    }
+    for myid in [b"\xef\xbb\xbf2\r\n".to_vec(), b" 02 \n\n".to_vec(), utf16("2\r\n")] {
+        assert_eq!(load_bytes(ENSEMBLE.as_bytes(), &myid).unwrap(), clean);
+    }
+}
+
+#[test]
+fn a_wrong_line_is_named_with_its_remedy() {
+    for (line, remedy) in [
+        ("tickTime=2s", "number of milliseconds"),
+        ("tickTime=0", "positive"),
+        ("clientPort=2182 # usual", "a comment needs a line of its own"),
+        ("clientPort=2181", "2182, as in this server's line"),
+        ("clientPortAddress=10.0.0.9", "10.0.0.2, as in this server's line"),
+        ("dataDir=\"/data\"", "without quotes"),
+        ("dataDir=/data # fast disk", "a comment needs a line of its own"),
+        ("datadir=/other", "contradicts `dataDir` on line 4"),
+        ("dataDir=C:\\users", "backslash"),
+        ("maxClientCnxns\u{a0}5", "type the line again"),
+        ("server.4=four:2888", "HOST:PORT:PORT"),
+        ("server.4=a:1:2|b:1:2", "keep one"),
+        ("server.x=a:1:2", "the server's number"),
+        ("group.1=1:2:3", "plain majority"),
+        ("peerType=observer", "add `:observer`"),
+        ("DigestAuthenticationProvider.superDigest=super:hunter2", "USER:HASH"),
+    ] {
+        let message = with(line).unwrap_err().to_string();
+        assert!(message.starts_with("zoo.cfg, line 15: ") && message.contains(remedy), "{message}");
+        assert!(!message.contains("hunter2"));
+    }
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    let message = |result: Result<ZooCfg>| result.unwrap_err().to_string();
+    assert!(message(load("clientPort=1", "")).contains("dataDir"));
+    assert!(message(load(ENSEMBLE, "3")).contains("clientPort"));
+    assert!(message(load(ENSEMBLE, "7")).contains("myid: it holds \"7\"; write"));
+    assert!(message(with("dataDir=/elsewhere")).contains("one of 1, 2, 3, 10"));
+    assert!(message(with("minSessionTimeout=50000")).contains("above maxSessionTimeout (40000)"));
+}
+
+#[test]
+fn security_that_is_not_provided_stops_the_start() {
+    for line in [
+        "secureClientPort=2281",
+        "client.portUnification=true",
+        "sslQuorum=TRUE",
+        "quorum.auth.enableSasl=true",
+        "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
+        "requireClientAuthScheme=sasl",
+        "zookeeper.sessionRequireClientSASLAuth=true",
+        "enforce.auth.enabled=true",
+        "DigestAuthenticationProvider.enabled=false",
+        "DigestAuthenticationProvider.digestAlg=SHA3-256",
+        "audit.enable=true",
+    ] {
+        let message = with(line).unwrap_err().to_string();
+        assert!(message.contains(line.split('=').next().unwrap()), "{message}");
+        assert!(message.contains("Remove it"), "{message}");
+    }
+    for line in ["sslQuorum=false", "secureClientPort=", "ssl.keyStore.location=/keys"] {
+        assert_eq!(with(line).unwrap().ignored.len(), 2, "{line}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_mangled_file_is_refused_or_names_its_own_server(
+        edits in prop::collection::vec(
+            (0..ENSEMBLE.len(), prop::sample::select(&b"\\\n\r#:;=[]. u09\0\xc3\xff"[..])),
+            1..4,
+        ),
+    ) {
+        let mut text = ENSEMBLE.as_bytes().to_vec();
+        edits.into_iter().for_each(|(at, byte)| text[at] = byte);
+        if let Ok(config) = load_bytes(&text, b"2") {
+            prop_assert!(config.servers.iter().any(|server| server.id == config.id));
+            prop_assert!(config.min_session_timeout <= config.max_session_timeout);
+        }
+    }
+}
