@@ -108,3 +108,37 @@ impl Drop for PortListener {
         self.0.endpoint.close(0u32.into(), b"");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use quinn::{ClientConfig, EndpointConfig};
+    use zabra_core::ServerId;
+
+    use super::*;
+    use crate::Security;
+    use crate::keyring::Keyring;
+    use crate::server::PortOptions;
+    use crate::tuning::{Tuning, bind};
+
+    #[tokio::test]
+    async fn a_quiet_link_outlasts_the_idle_timeouts_of_both_ends() {
+        let idle_for = |seconds| {
+            Tuning { idle_timeout: Duration::from_secs(seconds), ..Tuning::CLIENT }.transport(true)
+        };
+        let options = PortOptions::new(ServerId(1), Security::new());
+        let tls = ServerTls::new(Keyring { roots: None, identity: None }, &options).unwrap();
+        let endpoint = || bind(([127, 0, 0, 1], 0).into(), EndpointConfig::default()).unwrap().0;
+        let (server, client) = (endpoint(), endpoint());
+        let mut accepting = ServerConfig::with_crypto(tls.for_peers);
+        accepting.transport_config(idle_for(2));
+        server.set_server_config(Some(accepting));
+        let mut dialing = ClientConfig::new(tls.to_peers);
+        dialing.transport_config(idle_for(3));
+
+        let dial = client.connect_with(dialing, server.local_addr().unwrap(), "zabra").unwrap();
+        let (dialed, accepted) = tokio::join!(dial, async { server.accept().await.unwrap().await });
+        let (dialed, _accepted) = (dialed.unwrap(), accepted.unwrap());
+        let ended = tokio::time::timeout(Duration::from_secs(5), dialed.closed()).await;
+        assert!(ended.is_err(), "{ended:?}");
+    }
+}

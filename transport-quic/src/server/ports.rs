@@ -21,7 +21,7 @@ use crate::{Error, Result, Security, dial};
 
 const FOR_CLIENTS: Tuning =
     Tuning { streams: 1, stream_window: 256 << 10, send_window: 1 << 20, ..Tuning::CLIENT };
-/// The send window is above what a stalled bulk stream can hold, which leaves room for heartbeats.
+/// The send window is above what bulk streams can have in flight, which leaves room for heartbeats.
 const FOR_PEERS: Tuning = Tuning {
     streams: 4,
     stream_window: 4 << 20,

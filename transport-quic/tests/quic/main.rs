@@ -1,0 +1,6 @@
+//! The transport on real sockets.
+
+mod links;
+mod loss;
+mod support;
+mod trust;
