@@ -6,15 +6,16 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, Endpoint, EndpointConfig, TransportConfig};
+use quinn::{Endpoint, EndpointConfig};
 use tokio::runtime;
 use zabra_core::transport::{Connection, Transport};
 use zabra_core::{Client, ClientBuilder};
 
+use crate::dial::Dialer;
 use crate::keyring::Reloading;
 use crate::remote::any_port_for;
-use crate::tuning::{self, CLIENT_PROTOCOL, Tuning};
-use crate::{Result, Security, dial};
+use crate::tuning::{self, CLIENT_PROTOCOL, Paths, Tuning};
+use crate::{Result, Security};
 
 static SOCKETS: Mutex<Vec<Weak<SharedSocket>>> = Mutex::new(Vec::new());
 
@@ -35,7 +36,7 @@ pub async fn connect(servers: &str) -> Result<Client> {
 pub struct Quic {
     security: Arc<Security>,
     tls: Arc<Reloading<Arc<QuicClientConfig>>>,
-    transport: Arc<TransportConfig>,
+    paths: Paths,
     /// Keeps the sockets last used, for IPv4 and IPv6, open between dials.
     sockets: Arc<Mutex<[Option<Arc<SharedSocket>>; 2]>>,
 }
@@ -73,7 +74,7 @@ impl Quic {
         Ok(Self {
             tls: Reloading::new(&security, |keyring| keyring.dialing(CLIENT_PROTOCOL))?,
             security: Arc::new(security),
-            transport: Tuning::CLIENT.transport(true),
+            paths: Tuning::CLIENT.paths(true),
             sockets: Arc::default(),
         })
     }
@@ -82,7 +83,7 @@ impl Quic {
     /// drivers lose them. Default: on.
     #[must_use]
     pub fn segmentation_offload(mut self, is_on: bool) -> Self {
-        self.transport = Tuning::CLIENT.transport(is_on);
+        self.paths = Tuning::CLIENT.paths(is_on);
         self
     }
 
@@ -118,9 +119,9 @@ impl SharedSocket {
 #[async_trait]
 impl Transport for Quic {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
-        let mut config = ClientConfig::new(self.tls.fresh().await);
-        config.transport_config(self.transport.clone());
-        dial::dial(address, &self.security, config, |target| self.endpoint_for(target)).await
+        let dialer =
+            Dialer { security: &self.security, tls: self.tls.fresh().await, paths: &self.paths };
+        dialer.dial(address, |target| self.endpoint_for(target)).await
     }
 }
 

@@ -17,6 +17,8 @@ pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
 /// quinn hands the kernel up to ten datagrams at once, and together they must fit in 64 KiB.
 const MAX_DATAGRAM_BYTES: u16 = 6500;
+/// What every QUIC path carries, and what a link falls back to when larger ones vanish.
+const MIN_DATAGRAM_BYTES: u16 = 1200;
 /// A lost handshake packet is sent again after three times this.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
 const INITIAL_CONGESTION_WINDOW: u64 = 128 << 10;
@@ -41,7 +43,14 @@ impl Tuning {
         idle_timeout: Duration::from_secs(30),
     };
 
-    pub fn transport(&self, has_offload: bool) -> Arc<TransportConfig> {
+    pub fn paths(&self, has_offload: bool) -> Paths {
+        Paths {
+            loopback: self.transport(MAX_DATAGRAM_BYTES, has_offload),
+            network: self.transport(MIN_DATAGRAM_BYTES, has_offload),
+        }
+    }
+
+    fn transport(&self, first_datagram_bytes: u16, has_offload: bool) -> Arc<TransportConfig> {
         let mut discovery = MtuDiscoveryConfig::default();
         discovery.upper_bound(MAX_DATAGRAM_BYTES).minimum_change(64);
         let mut congestion = CubicConfig::default();
@@ -60,10 +69,27 @@ impl Tuning {
             .max_idle_timeout(Some(VarInt::from_u32(self.idle_timeout.as_millis() as u32).into()))
             .keep_alive_interval(Some(self.idle_timeout / 4))
             .initial_rtt(INITIAL_RTT)
+            .initial_mtu(first_datagram_bytes)
+            .min_mtu(MIN_DATAGRAM_BYTES)
             .mtu_discovery_config(Some(discovery))
             .congestion_controller_factory(Arc::new(congestion))
             .enable_segmentation_offload(has_offload);
         Arc::new(config)
+    }
+}
+
+/// A [`Tuning`] for each kind of path. Loopback carries the largest datagrams, and finding that
+/// out by probes would cost more than the handshake.
+#[derive(Clone)]
+pub(crate) struct Paths {
+    loopback: Arc<TransportConfig>,
+    network: Arc<TransportConfig>,
+}
+
+impl Paths {
+    pub fn to(&self, remote: SocketAddr) -> Arc<TransportConfig> {
+        let is_loopback = remote.ip().to_canonical().is_loopback();
+        if is_loopback { self.loopback.clone() } else { self.network.clone() }
     }
 }
 

@@ -34,7 +34,7 @@ impl Authority {
     /// # Errors
     /// [`Error::Setting`] if the system gives no randomness.
     pub fn generate() -> Result<(Self, Issued)> {
-        let key = KeyPair::generate().map_err(Error::setting)?;
+        let key = new_key()?;
         let params = ca_params();
         let certificate = params.self_signed(&key).map_err(Error::setting)?.pem();
         let issued = Issued { certificate, key: key.serialize_pem() };
@@ -81,10 +81,15 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = uses;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(Error::setting)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.0).map_err(Error::setting)?.pem();
         Ok(Issued { certificate, key: key.serialize_pem() })
     }
+}
+
+/// P-256, because with rcgen's default of P-384 a handshake costs several times as much.
+pub(super) fn new_key() -> Result<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::setting)
 }
 
 fn ca_params() -> CertificateParams {

@@ -1,12 +1,13 @@
 //! Taking callers on one port.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use quinn::crypto::HandshakeTokenKey;
-use quinn::{Endpoint, Incoming, ServerConfig, TransportConfig};
+use quinn::{Endpoint, Incoming, ServerConfig};
 use zabra_core::transport::{Connection, Handshake, Listener};
 
 use super::tls::ServerTls;
@@ -14,6 +15,7 @@ use crate::connection::{QuicConnection, explain};
 use crate::dial::canonical;
 use crate::keyring::Reloading;
 use crate::remote::Probe;
+use crate::tuning::Paths;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_WAITING_CALLERS: usize = 4096;
@@ -30,7 +32,7 @@ pub(super) struct Port {
     pub callers: Callers,
     pub endpoint: Endpoint,
     pub tls: Arc<Reloading<ServerTls>>,
-    pub transport: Arc<TransportConfig>,
+    pub paths: Paths,
     /// Signs the tokens with which callers prove their address.
     pub token_key: Arc<dyn HandshakeTokenKey>,
     pub max_connections: usize,
@@ -38,14 +40,15 @@ pub(super) struct Port {
 }
 
 impl Port {
-    pub fn config(&self, tls: ServerTls) -> ServerConfig {
+    pub fn config(&self, remote: SocketAddr) -> ServerConfig {
+        let tls = self.tls.last();
         let crypto = match self.callers {
             Callers::Clients => tls.for_clients,
             Callers::Peers => tls.for_peers,
         };
         let mut config = ServerConfig::new(crypto, self.token_key.clone());
         config
-            .transport_config(self.transport.clone())
+            .transport_config(self.paths.to(remote))
             // `ip` ACLs are checked against the address that a connection began with.
             .migration(false)
             .max_incoming(MAX_WAITING_CALLERS)
@@ -96,7 +99,8 @@ impl Listener for PortListener {
         loop {
             let Some(incoming) = self.0.admit(self.0.endpoint.accept().await?) else { continue };
             // Accepting here, rather than in the handshake, counts it before the next is admitted.
-            let connecting = incoming.accept_with(Arc::new(self.0.config(self.0.tls.last())));
+            let config = self.0.config(incoming.remote_address());
+            let connecting = incoming.accept_with(Arc::new(config));
             let port = self.0.clone();
             return Some(Box::pin(async move { port.shake_hands(connecting).await }));
         }
@@ -122,12 +126,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_quiet_link_outlasts_the_idle_timeouts_of_both_ends() {
+        let loopback = ([127, 0, 0, 1], 0).into();
         let idle_for = |seconds| {
-            Tuning { idle_timeout: Duration::from_secs(seconds), ..Tuning::CLIENT }.transport(true)
+            Tuning { idle_timeout: Duration::from_secs(seconds), ..Tuning::CLIENT }
+                .paths(true)
+                .to(loopback)
         };
         let options = PortOptions::new(ServerId(1), Security::new());
         let tls = ServerTls::new(Keyring { roots: None, identity: None }, &options).unwrap();
-        let endpoint = || bind(([127, 0, 0, 1], 0).into(), EndpointConfig::default()).unwrap().0;
+        let endpoint = || bind(loopback, EndpointConfig::default()).unwrap().0;
         let (server, client) = (endpoint(), endpoint());
         let mut accepting = ServerConfig::with_crypto(tls.for_peers);
         accepting.transport_config(idle_for(2));

@@ -7,12 +7,13 @@
 //! let security = Security::new().ca("ca.pem").certificate("server-1.pem", "server-1.key");
 //! let options = PortOptions::new(zabra_core::ServerId(1), security);
 //! let ports = options.bind("0.0.0.0:2181".parse()?, "0.0.0.0:2888".parse()?)?;
-//! // Run the server on its listeners and its transport. Once it has shut down:
+//! // Run the server on `ports.network()`. Once it has shut down:
 //! ports.close().await;
 //! # Ok(()) }
 //! ```
 
 mod authority;
+mod ids;
 mod listener;
 mod ports;
 mod tls;

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quinn::{ClientConfig, EndpointConfig};
-use quinn_proto::HashedConnectionIdGenerator;
+use quinn::EndpointConfig;
 use ring::{hkdf, hmac};
 use tokio::task::JoinSet;
 use zabra_core::ServerId;
+use zabra_core::server::Network;
 use zabra_core::transport::{Connection, Listener, Transport};
 
+use super::ids::TaggedIds;
 use super::listener::{Callers, Port, PortListener};
 use super::tls::ServerTls;
+use crate::dial::Dialer;
 use crate::keyring::{RELOAD_INTERVAL, Reloading, read_key};
 use crate::tuning::{self, SOCKET_BUFFER_BYTES, Tuning};
-use crate::{Error, Result, Security, dial};
+use crate::{Error, Result, Security};
 
 const FOR_CLIENTS: Tuning =
     Tuning { streams: 1, stream_window: 256 << 10, send_window: 1 << 20, ..Tuning::CLIENT };
@@ -124,12 +126,10 @@ impl PortOptions {
         };
         let secret = self.lasting_secret()?;
         let derive = |purpose: &str| hmac::sign(&secret, format!("{label} {purpose}").as_bytes());
-        let id_key = derive("connection ids").as_ref().first_chunk().copied().unwrap_or_default();
-        let reset_key = hmac::Key::new(hmac::HMAC_SHA256, derive("resets").as_ref());
-        let mut config = EndpointConfig::new(Arc::new(reset_key));
-        config.min_reset_interval(MIN_RESET_GAP).cid_generator(move || {
-            Box::new(HashedConnectionIdGenerator::from_key(u64::from_le_bytes(id_key)))
-        });
+        let key_for = |purpose| hmac::Key::new(hmac::HMAC_SHA256, derive(purpose).as_ref());
+        let ids = TaggedIds(key_for("connection ids"));
+        let mut config = EndpointConfig::new(Arc::new(key_for("resets")));
+        config.min_reset_interval(MIN_RESET_GAP).cid_generator(move || Box::new(ids.clone()));
 
         let (endpoint, granted) =
             tuning::bind(address, config).map_err(|cause| match cause.kind() {
@@ -149,7 +149,7 @@ impl PortOptions {
             callers,
             endpoint,
             tls: tls.clone(),
-            transport: tuning.transport(self.has_offload),
+            paths: tuning.paths(self.has_offload),
             token_key: Arc::new(hkdf::Prk::new_less_safe(
                 hkdf::HKDF_SHA256,
                 derive("tokens").as_ref(),
@@ -157,7 +157,7 @@ impl PortOptions {
             max_connections,
             has_ca: self.security.ca.is_some(),
         };
-        port.endpoint.set_server_config(Some(port.config(tls.last())));
+        port.endpoint.set_server_config(Some(port.config(address)));
         Ok(Arc::new(port))
     }
 
@@ -197,6 +197,15 @@ impl Ports {
         self.peers.endpoint.local_addr().expect("a bound socket has an address")
     }
 
+    /// Both listeners and the peer transport, to start a server on.
+    pub fn network(&self) -> Network {
+        Network {
+            peer_transport: self.peer_transport(),
+            peer_listener: self.peer_listener(),
+            client_listener: self.client_listener(),
+        }
+    }
+
     /// Takes clients.
     pub fn client_listener(&self) -> Box<dyn Listener> {
         Box::new(PortListener(self.clients.clone()))
@@ -228,8 +237,7 @@ struct PeerTransport(Ports);
 impl Transport for PeerTransport {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
         let Ports { peers, security, .. } = &self.0;
-        let mut config = ClientConfig::new(peers.tls.last().to_peers);
-        config.transport_config(peers.transport.clone());
-        dial::dial(address, security, config, |_| Ok(peers.endpoint.clone())).await
+        let dialer = Dialer { security, tls: peers.tls.last().to_peers, paths: &peers.paths };
+        dialer.dial(address, |_| Ok(peers.endpoint.clone())).await
     }
 }

@@ -12,6 +12,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureS
 use zabra_core::transport::peer_name;
 
 use super::PortOptions;
+use super::authority::new_key;
 use crate::keyring::Keyring;
 use crate::tuning::CLIENT_PROTOCOL;
 use crate::verify::{PROVIDER, name_in, verify_server};
@@ -88,9 +89,10 @@ fn check_own_certificate(
 
 /// TLS needs a certificate even where nobody checks it.
 fn self_signed() -> Result<Arc<CertifiedKey>> {
-    let made = rcgen::generate_simple_self_signed(["zabra".to_owned()]).map_err(Error::setting)?;
-    let identity =
-        CertifiedKey::from_der(vec![made.cert.into()], made.signing_key.into(), &PROVIDER);
+    let key = new_key()?;
+    let certificate =
+        rcgen::CertificateParams::default().self_signed(&key).map_err(Error::setting)?;
+    let identity = CertifiedKey::from_der(vec![certificate.into()], key.into(), &PROVIDER);
     Ok(Arc::new(identity.map_err(Error::setting)?))
 }
 
