@@ -11,6 +11,7 @@ use zabra_core::server::{MemberConfig, ServerConfig, ServerHandle};
 use zabra_core::{Client, ServerId};
 use zabra_quic::server::PortOptions;
 use zabra_quic::{Quic, Security};
+use zabra_zookeeper_compat::{PortConfig, Whitelist};
 
 use crate::output;
 use crate::server::{self, Host, Running, admin};
@@ -82,7 +83,10 @@ impl Dev {
         let (mut hosts, mut members) = (Vec::new(), Vec::new());
         for (id, address) in (1..).map(ServerId).zip(self.addresses()) {
             let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-            let host = Host::bind(PortOptions::new(id, Security::new()), address, any_port)?;
+            let mut host = Host::bind(PortOptions::new(id, Security::new()), address, any_port)?;
+            let mut zookeeper = PortConfig::default();
+            zookeeper.whitelist = Whitelist::of(["*"]);
+            host.bind_zookeeper(zookeeper).await?;
             let peer_address = host.peer_address().to_string();
             let client_address = Some(address.to_string());
             members.push(MemberConfig { id, peer_address, client_address, is_voter: true });

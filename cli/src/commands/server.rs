@@ -14,7 +14,7 @@ use crate::signals::until_signalled;
 /// A flag outranks its variable, which outranks the file. On SIGTERM a leader hands over first.
 #[derive(Args)]
 pub struct Server {
-    /// The server's zabra.toml
+    /// The server's zabra.toml, or a ZooKeeper server's zoo.cfg
     #[arg(long, short, env = "ZABRA_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -28,7 +28,11 @@ impl Server {
         settings.update_from_arg_matches(&self.overrides.0)?;
         let plan = settings.into_plan()?;
 
-        let host = Host::bind(plan.ports, plan.client_listen, plan.peer_listen)?;
+        let mut host = Host::bind(plan.ports, plan.client_listen, plan.peer_listen)?;
+        let zookeeper = plan.zookeeper.is_some();
+        if let Some(config) = plan.zookeeper {
+            host.bind_zookeeper(config).await?;
+        }
         let admin_listener = match plan.admin_listen {
             Some(address) => Some(server::listen(address).await?),
             None => None,
@@ -40,7 +44,7 @@ impl Server {
             tokio::spawn(axum::serve(listener, admin::router(running.handle())).into_future());
         }
         let version = env!("CARGO_PKG_VERSION");
-        tracing::info!(id = id.0, %clients, %peers, version, "listening");
+        tracing::info!(id = id.0, %clients, %peers, zookeeper, version, "listening");
 
         tokio::select! {
             error = running.halted() => return Err(error),

@@ -3,20 +3,26 @@
 pub mod admin;
 pub mod settings;
 mod values;
+mod zookeeper;
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use zabra_core::server::{Network, Server, ServerConfig, ServerHandle};
 use zabra_core::{Status, Zxid};
 use zabra_quic::server::{PortOptions, Ports};
+use zabra_zookeeper_compat::PortConfig;
+
+/// Room for the clients of a failed server, which all come at once.
+const TCP_BACKLOG: u32 = 4096;
 
 /// A server's thread and ports, before it has started.
 pub struct Host {
     ports: Ports,
+    zookeeper: Option<(TcpListener, PortConfig)>,
     thread: Thread,
 }
 
@@ -24,7 +30,14 @@ impl Host {
     pub fn bind(options: PortOptions, clients: SocketAddr, peers: SocketAddr) -> Result<Self> {
         let thread = Thread::start().context("cannot start the server's thread")?;
         let _on_its_runtime = thread.runtime.enter();
-        Ok(Self { ports: options.bind(clients, peers)?, thread })
+        Ok(Self { ports: options.bind(clients, peers)?, zookeeper: None, thread })
+    }
+
+    /// Also takes the TCP port of the client address, for ZooKeeper's clients.
+    pub async fn bind_zookeeper(&mut self, config: PortConfig) -> Result<()> {
+        let listener = self.thread.runtime.spawn(listen(self.client_address())).await??;
+        self.zookeeper = Some((listener, config));
+        Ok(())
     }
 
     pub fn client_address(&self) -> SocketAddr {
@@ -36,13 +49,17 @@ impl Host {
     }
 
     /// Loads the server's data and joins the ensemble. Every front end is attached here.
-    pub async fn start(self, config: ServerConfig) -> Result<Running> {
+    pub async fn start(mut self, config: ServerConfig) -> Result<Running> {
         let network = Network {
             peer_transport: self.ports.peer_transport(),
             peer_listener: self.ports.peer_listener(),
             client_listener: self.ports.client_listener(),
         };
-        let server = self.thread.runtime.spawn(Server::start(config, network)).await??;
+        let server = self.thread.runtime.spawn(Server::start(config.clone(), network)).await??;
+        if let Some((listener, port)) = self.zookeeper.take() {
+            let front = zabra_zookeeper_compat::serve(listener, server.handle(), config, port);
+            self.thread.runtime.spawn(front);
+        }
         Ok(Running { server, host: self })
     }
 }
@@ -97,7 +114,13 @@ pub fn lag(leader: &Status, held: Zxid) -> Option<u32> {
 
 /// Takes a TCP port, or says why not.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(TCP_BACKLOG)
+    };
+    bind().map_err(|error| match error.kind() {
         std::io::ErrorKind::AddrInUse => anyhow!(
             "TCP address {address} is in use; stop the program that has it, or choose another port"
         ),

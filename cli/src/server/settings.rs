@@ -8,8 +8,10 @@ use serde::Deserialize;
 use zabra_core::ServerId;
 use zabra_core::server::ServerConfig;
 use zabra_quic::server::PortOptions;
+use zabra_zookeeper_compat::PortConfig;
 
 use super::values::{Address, Member, Size, Span};
+use super::zookeeper::{ZooKeeper, is_zoo_cfg, read_zoo_cfg};
 use crate::connection::{security, switch};
 
 /// The ensemble when none is given.
@@ -59,6 +61,8 @@ pub struct Settings {
     pub limits: Limits,
     #[command(flatten)]
     pub storage: Storage,
+    #[command(flatten)]
+    pub zookeeper: ZooKeeper,
 }
 
 // The variables differ from a client's, so that one shell can run both.
@@ -146,20 +150,28 @@ pub struct Plan {
     pub client_listen: SocketAddr,
     pub peer_listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
+    pub zookeeper: Option<PortConfig>,
 }
 
 impl Settings {
     /// Reads a server's file. Every format is told apart here.
     pub fn read(file: &Path) -> Result<Self> {
+        if is_zoo_cfg(file) {
+            return read_zoo_cfg(file);
+        }
         let text =
             std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
         let mut settings: Self = toml::from_str(&text).with_context(|| format!("in {file:?}"))?;
-        // Paths start from the file, so that a server's folder can be moved as a whole.
-        let Self { data_dir, log_dir, tls: Tls { ca, cert, key, .. }, .. } = &mut settings;
+        settings.start_paths_from(file);
+        Ok(settings)
+    }
+
+    /// So that a server's folder can be moved as a whole.
+    pub fn start_paths_from(&mut self, file: &Path) {
+        let Self { data_dir, log_dir, tls: Tls { ca, cert, key, .. }, .. } = self;
         for path in [data_dir, log_dir, ca, cert, key].into_iter().flatten() {
             *path = file.with_file_name(&*path);
         }
-        Ok(settings)
     }
 
     pub fn into_plan(mut self) -> Result<Plan> {
@@ -182,17 +194,21 @@ impl Settings {
         config.validate()?;
 
         let security = security(self.tls.ca, self.tls.cert, self.tls.key)?;
-        let security = security.danger_insecure(self.insecure.unwrap_or(false));
+        let is_insecure = self.insecure.unwrap_or(false);
+        let needs_certificates = self.tls.require_client_cert.unwrap_or(false);
+        let security = security.danger_insecure(is_insecure);
         let ports = PortOptions::new(ServerId(own.id), security)
-            .require_client_certificates(self.tls.require_client_cert.unwrap_or(false))
+            .require_client_certificates(needs_certificates)
             .segmentation_offload(self.segmentation_offload.unwrap_or(true))
             .max_connections(config.limits.max_connections);
+        let client_listen = client_listen.resolve()?;
         Ok(Plan {
             config,
             ports,
-            client_listen: client_listen.resolve()?,
+            client_listen,
             peer_listen: self.peer_listen.unwrap_or(own.peer_address).resolve()?,
             admin_listen: self.admin_listen.as_ref().map(Address::resolve).transpose()?,
+            zookeeper: self.zookeeper.into_config(client_listen, is_insecure, needs_certificates),
         })
     }
 

@@ -22,6 +22,12 @@ impl FromStr for Span {
     }
 }
 
+impl From<Duration> for Span {
+    fn from(time: Duration) -> Self {
+        Self(time)
+    }
+}
+
 /// A number of bytes, such as `1048576` or `64MiB`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
@@ -59,6 +65,11 @@ impl FromStr for Address {
 }
 
 impl Address {
+    /// For a server that has no peers.
+    pub fn any_loopback_port() -> Self {
+        Self("127.0.0.1:0".to_owned())
+    }
+
     /// The address to listen on, when this names the machine itself.
     pub fn resolve(&self) -> Result<SocketAddr> {
         let found =

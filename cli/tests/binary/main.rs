@@ -9,3 +9,4 @@ mod settings;
 mod shell;
 mod support;
 mod tree;
+mod zookeeper;

@@ -92,7 +92,8 @@ impl PortOptions {
         if let Some(address) = [clients, peers].iter().find(|&&at| !self.security.allows(at)) {
             return Err(Error::setting(format!(
                 "without a CA a server listens on loopback only, and {address} is not; make \
-                 certificates with `zabra init`, or accept the risk with the `insecure` setting"
+                 certificates with `zabra init`, or accept the risk with the `insecure` setting \
+                 (in a zoo.cfg, `zabra.insecure=true`)"
             )));
         }
         self.security.warn_if_insecure();

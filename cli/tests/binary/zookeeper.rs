@@ -1,0 +1,254 @@
+//! The ZooKeeper port and `zoo.cfg`. `.ci/checks/zookeeper-clients` tests them with real clients.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use tempfile::TempDir;
+use zabra_zookeeper_compat::jute::{Reader, Writer};
+
+use crate::support::{PATIENCE, Process, Run, eventually, free_ports, zabra};
+
+const GET_DATA: i32 = 4;
+const CREATE: i32 = 1;
+const EPHEMERAL: i32 = 1;
+
+/// A server with a directory of its own.
+struct Server {
+    process: Process,
+    port: u16,
+    home: TempDir,
+}
+
+impl Server {
+    /// `settings` end its `zoo.cfg`.
+    fn start(myid: u8, settings: &str) -> Self {
+        let (home, port) = (TempDir::new().unwrap(), free_ports(1));
+        let own = format!("dataDir=data\r\nclientPort={port}\r\nclientPortAddress=127.0.0.1\r\n");
+        std::fs::write(home.path().join("zoo.cfg"), own + settings).unwrap();
+        std::fs::create_dir(home.path().join("data")).unwrap();
+        std::fs::write(home.path().join("data/myid"), format!("{myid}\r\n")).unwrap();
+        let process = zabra(&["server", "--config", "zoo.cfg"]).current_dir(&home).start();
+        Self { process, port, home }
+    }
+
+    fn alone(settings: &str) -> Self {
+        let server = Self::start(1, settings);
+        server.wait_for("srvr", "Mode: standalone\n");
+        server
+    }
+
+    fn wait_for(&self, word: &str, wanted: &str) -> String {
+        eventually(wanted, || ask(self.port, word).filter(|answer| answer.contains(wanted)))
+    }
+
+    fn refusal(mut self) -> String {
+        assert!(!self.process.finish().success());
+        self.process.stderr()
+    }
+}
+
+fn connect(port: u16) -> Option<TcpStream> {
+    let stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    Some(stream)
+}
+
+fn ask(port: u16, word: &str) -> Option<String> {
+    let mut stream = connect(port)?;
+    writeln!(stream, "{word}").ok()?;
+    std::io::read_to_string(stream).ok()
+}
+
+struct Session {
+    stream: TcpStream,
+    id: i64,
+    password: Vec<u8>,
+    timeout_ms: i32,
+}
+
+impl Session {
+    fn open(port: u16, timeout_ms: i32) -> Self {
+        eventually("a session", || Self::greet(port, 0, timeout_ms, 0, &[0; 16]))
+    }
+
+    /// `None` if the server closes the connection without an answer.
+    fn greet(port: u16, seen: i64, timeout_ms: i32, id: i64, password: &[u8]) -> Option<Self> {
+        let mut stream = connect(port)?;
+        let hello =
+            packet(|out| _ = out.int(0).long(seen).int(timeout_ms).long(id).buffer(Some(password)));
+        stream.write_all(&hello).ok()?;
+        let welcome = receive(&mut stream)?;
+        let mut welcome = Reader::new(&welcome[4..]);
+        let (timeout_ms, id) = (welcome.int().unwrap(), welcome.long().unwrap());
+        Some(Self { stream, id, password: welcome.buffer().unwrap().unwrap().into(), timeout_ms })
+    }
+
+    /// The xid and error of the next reply.
+    fn reply(&mut self) -> Option<(i32, i32)> {
+        let reply = receive(&mut self.stream)?;
+        Some((Reader::new(&reply).int().unwrap(), Reader::new(&reply[12..]).int().unwrap()))
+    }
+
+    fn call(&mut self, request: &[u8]) -> Option<i32> {
+        self.stream.write_all(request).ok()?;
+        self.reply().map(|(_, error)| error)
+    }
+}
+
+fn packet(body: impl FnOnce(&mut Writer)) -> Vec<u8> {
+    let mut packet = Vec::new();
+    Writer::new(&mut packet).frame(body);
+    packet
+}
+
+fn receive(stream: &mut TcpStream) -> Option<Vec<u8>> {
+    let mut length = [0; 4];
+    stream.read_exact(&mut length).ok()?;
+    let mut packet = vec![0; u32::from_be_bytes(length) as usize];
+    stream.read_exact(&mut packet).ok().map(|()| packet)
+}
+
+fn get(xid: i32, path: &str) -> Vec<u8> {
+    packet(|out| _ = out.int(xid).int(GET_DATA).string(path).bool(false))
+}
+
+fn create(xid: i32, path: &str, data: &[u8], flags: i32) -> Vec<u8> {
+    let acl = [zabra_core::Acl::anyone(zabra_core::Permissions::ALL)];
+    packet(|out| _ = out.int(xid).int(CREATE).string(path).buffer(Some(data)).acl(&acl).int(flags))
+}
+
+#[test]
+fn zoo_cfg_starts_an_ensemble_that_serves_only_with_a_majority() {
+    let peers = free_ports(3);
+    let line = |id: u16, role| format!("server.{id}=127.0.0.1:{}:1{role}\n", peers + id - 1);
+    let settings = line(1, "") + &line(2, "") + &line(3, ":observer");
+    let settings = settings + "4lw.commands.whitelist=*\ndataLogDir=log\ninitLimit=5\nforceSync=no";
+    let (first, observer) = (Server::start(1, &settings), Server::start(3, &settings));
+    first.process.wait_for_stderr("are ignored: forceSync, initLimit");
+    first.wait_for("ruok", "imok");
+    first.wait_for("srvr", "not currently serving requests");
+    assert_eq!(ask(first.port, "isro").unwrap(), "null");
+    assert!(Session::greet(first.port, 0, 1000, 0, &[0; 16]).is_none());
+
+    let second = Server::start(2, &settings);
+    observer.wait_for("srvr", "Mode: observer\n");
+    observer.wait_for("conf", ":1:observer\nversion=");
+    eventually("a leader with its learners", || {
+        let mut metrics = [&first, &second].into_iter().filter_map(|s| ask(s.port, "mntr"));
+        metrics.find(|text| text.contains("zk_synced_followers\t1\nzk_synced_observers\t1\n"))
+    });
+    assert_ne!(std::fs::read_dir(first.home.path().join("log")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
+    for (settings, cause) in [
+        ("secureClientPort=2281", "line 4: `secureClientPort` asks for TLS"),
+        ("zabra.timing.hartbeat=5ms", "hartbeat"),
+        ("zabra.timing.heartbeat=soon", "write a time"),
+        ("clientPortAddress=0.0.0.0", "zabra.insecure=true"),
+    ] {
+        let refusal = Server::start(1, settings).refusal();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn words_obey_the_whitelist_and_report_the_traffic() {
+    let server = Server::alone("4lw.commands.whitelist=stat, cons,mntr,wchs\ntickTime=5000");
+    let mut session = Session::open(server.port, 1_000_000);
+    assert_eq!(session.timeout_ms, 100_000);
+    assert_eq!(session.call(&create(1, "/here", b"", EPHEMERAL)), Some(0));
+    let ask = |word| ask(server.port, word).unwrap();
+    assert_eq!(ask("ruok"), "ruok is not executed because it is not in the whitelist.\n");
+    assert_eq!(ask("wchs"), "wchs is not supported by zabra.\n");
+    assert!(ask("mntr").contains("\nzk_ephemerals_count\t1\n"));
+    let client = format!(" /{}[1](queued=0,recved=2,sent=2", session.stream.local_addr().unwrap());
+    assert!(ask("stat").contains(&format!("{client})\n")));
+    assert!(ask("cons").contains(&format!("{client},sid={:#x},lop=CREA,", session.id)));
+}
+
+#[test]
+fn a_long_pipeline_is_answered_in_order_and_native_clients_see_it() {
+    let server = Server::alone("");
+    let mut session = Session::open(server.port, 60_000);
+    let request = |xid: i32| match (xid % 4, format!("/{}", xid / 4)) {
+        (1, path) => create(xid, &path, b"value", 0),
+        (3, _) => packet(|out| _ = out.int(xid).int(GET_DATA)),
+        (_, path) => get(xid, &path),
+    };
+    let requests: Vec<u8> = (4..8000).flat_map(request).collect();
+    let mut sender = session.stream.try_clone().unwrap();
+    std::thread::spawn(move || sender.write_all(&requests).unwrap());
+    for xid in 4..8000 {
+        assert_eq!(session.reply(), Some((xid, [-101, 0, 0, -5][xid as usize % 4])));
+    }
+    let address = format!("127.0.0.1:{}", server.port);
+    assert_eq!(zabra(&["get", "/1999", "--server", &address]).ok().trim_end(), "value");
+}
+
+#[test]
+fn a_session_survives_an_oversized_packet_and_resumes_only_by_right() {
+    let server = Server::alone("");
+    let mut session = Session::open(server.port, 60_000);
+    let room = 4 + 0xf_ffff - create(1, "/fits", b"", EPHEMERAL).len();
+    assert_eq!(session.call(&create(1, "/fits", &vec![0; room], EPHEMERAL)), Some(0));
+    assert_eq!(session.call(&create(2, "/over", &vec![0; room + 1], EPHEMERAL)), None);
+    server.process.wait_for_stderr("a packet of 1048576 bytes");
+
+    let resume =
+        |seen, password: &[u8]| Session::greet(server.port, seen, 60_000, session.id, password);
+    assert!(resume(i64::MAX, &session.password).is_none());
+    for wrong in [&[7; 16][..], b"short"] {
+        assert_eq!(resume(0, wrong).map(|ended| (ended.id, ended.timeout_ms)), Some((0, 0)));
+    }
+    let mut resumed = resume(0, &session.password).unwrap();
+    assert_eq!(
+        (resumed.call(&get(1, "/fits")), resumed.call(&get(2, "/over"))),
+        (Some(0), Some(-101))
+    );
+}
+
+#[test]
+fn a_silent_session_expires_and_its_connection_closes() {
+    let server = Server::alone("minSessionTimeout=200");
+    let mut session = Session::open(server.port, 1);
+    assert_eq!((session.timeout_ms, session.stream.read(&mut [0]).unwrap()), (200, 0));
+    let late = Session::greet(server.port, 0, 200, session.id, &session.password).unwrap();
+    assert_eq!((late.id, late.timeout_ms), (0, 0));
+}
+
+#[test]
+fn a_client_that_never_reads_is_dropped_and_others_are_served() {
+    let server = Server::alone("minSessionTimeout=1000");
+    let mut patient = Session::open(server.port, 60_000);
+    assert_eq!(patient.call(&create(1, "/big", &[0; 500_000], 0)), Some(0));
+    let mut deaf = Session::open(server.port, 1000);
+    let requests = get(1, "/big").repeat(1000);
+    deaf.stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    let error = std::iter::repeat_with(|| deaf.stream.write_all(&requests)).find_map(Result::err);
+    assert_ne!(error.unwrap().kind(), std::io::ErrorKind::WouldBlock);
+    assert_eq!(patient.call(&get(2, "/big")), Some(0));
+}
+
+#[test]
+fn one_address_gets_no_more_than_its_share_of_connections() {
+    let server = Server::alone("maxClientCnxns=2");
+    let [first, _second] = [(); 2].map(|()| Session::open(server.port, 60_000));
+    assert!(Session::greet(server.port, 0, 60_000, 0, &[0; 16]).is_none());
+    server.process.wait_for_stderr("raise maxClientCnxns");
+    drop(first);
+    assert_ne!(Session::open(server.port, 60_000).id, 0);
+}
+
+#[test]
+fn dev_serves_zookeepers_clients() {
+    let port = free_ports(2);
+    let (first, http) = (port.to_string(), format!("127.0.0.1:{}", port + 1));
+    let data = TempDir::new().unwrap();
+    let mut dev = zabra(&["dev", "--servers", "1", "--port", &first, "--http", &http, "--data"]);
+    let dev = dev.arg(data.path()).start();
+    dev.wait_for_stdout("ready");
+    assert_eq!(ask(port, "ruok").unwrap(), "imok");
+    assert_eq!(Session::open(port, 60_000).call(&get(1, "/zookeeper/config")), Some(0));
+}
