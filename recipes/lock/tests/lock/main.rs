@@ -1,0 +1,46 @@
+//! The locks, on real ensembles.
+
+mod cost;
+mod faults;
+mod mutex;
+mod shared;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use zabra_core::Client;
+use zabra_lock::Mutex;
+use zabra_testkit::eventually;
+
+const PATH: &str = "/locks/orders";
+/// For sessions that must outlast any stall of the machine.
+const LONG: Duration = Duration::from_secs(30);
+/// For sessions that a test lets expire.
+const SHORT: Duration = Duration::from_secs(3);
+
+/// Polls `future` `count` times, or until it has gone quiet, and then drops it.
+async fn abandon_after<T>(count: usize, future: impl Future<Output = T>) -> Option<T> {
+    let (mut future, mut polls) = (pin!(future), 0);
+    let limited = poll_fn(|context| {
+        polls += 1;
+        match future.as_mut().poll(context) {
+            Poll::Pending if polls < count => Poll::Pending,
+            Poll::Pending => Poll::Ready(None),
+            ready => ready.map(Some),
+        }
+    });
+    tokio::time::timeout(Duration::from_millis(200), limited).await.ok().flatten()
+}
+
+async fn wait_for_line(client: &Client, length: usize) {
+    let line = Mutex::new(client, PATH);
+    let has_length = async || line.contenders().await.unwrap().len() == length;
+    eventually(&format!("a line of {length}"), has_length).await;
+}
+
+async fn holders(client: &Client) -> Vec<bool> {
+    let line = Mutex::new(client, PATH).contenders().await.unwrap();
+    line.iter().map(|contender| contender.is_holder).collect()
+}
