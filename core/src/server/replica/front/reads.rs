@@ -93,9 +93,11 @@ impl<'a> Reader<'a> {
             Query::WhoAmI => {
                 let credentials = &self.connection.credentials;
                 let address = Identity::new("ip", credentials.address().to_string());
-                Reply::Identities(
-                    [address].into_iter().chain(credentials.proven().iter().cloned()).collect(),
-                )
+                let mut all = [&[address], credentials.proven()].concat();
+                if credentials.is_super && !self.connection.is_native() {
+                    all.push(Identity::new("super", ""));
+                }
+                Reply::Identities(all)
             }
             Query::Watch { path, id, kind, with_data, seen } => {
                 let missed = seen.and_then(|seen| self.missed(&path, kind, seen));
