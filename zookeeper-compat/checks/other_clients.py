@@ -1,0 +1,118 @@
+"""Runs Curator, the C client and zkCli.sh against three servers whose leader gets killed."""
+
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+from zk_cluster import (
+    JAVA,
+    PATIENCE,
+    CheckError,
+    Cluster,
+    classpath,
+    command_line,
+    with_reference,
+)
+
+HERE = Path(__file__).resolve().parent
+CURATOR_JARS = classpath(
+    *(f"curator-{part}" for part in ("client", "framework", "recipes", "x-discovery")),
+    *(f"jackson-{part}" for part in ("annotations", "core", "databind")),
+    "guava",
+)
+ZK_CLI = os.environ.get("ZK_CLI", "/usr/share/zookeeper/bin/zkCli.sh")
+# Each command, and what it must print.
+ZK_CLI_SCRIPT = [
+    ("create /cli first", "Created /cli"),
+    ("create -s -e /cli/member- x", "Created /cli/member-0000000000"),
+    ("create -c /cli/container", "Created /cli/container"),
+    ("create -t 600000 /cli/ttl", "Created /cli/ttl"),
+    ("ls /cli", "[container, member-0000000000, ttl]"),
+    ("ls -R /cli", "\n/cli/ttl\n"),
+    ("addWatch /cli/ttl", ""),
+    ("set /cli/ttl x", "type:NodeDataChanged path:/cli/ttl"),
+    ("removewatches /cli/ttl", "type:PersistentWatchRemoved path:/cli/ttl"),
+    ("set -v 5 /cli second", "version No is not valid : /cli"),
+    ("set -s -v 0 /cli second", "dataVersion = 1"),
+    ("get /cli", "\nsecond\n"),
+    ("stat /cli", "numChildren = 3"),
+    ("getAllChildrenNumber /cli", "\n3\n"),
+    ("getEphemerals /cli", "[/cli/member-0000000000]"),
+    ("addauth digest ann:secret", ""),
+    ("whoami", "digest: ann"),
+    ("setAcl /cli auth::cdrwa", ""),
+    ("getAcl /cli", "'digest,'ann:"),
+    ("sync /cli", "Sync is OK"),
+    ("config", ":participant\nversion="),
+    ("delete /cli", "Node not empty: /cli"),
+    ("deleteall /cli", ""),
+    ("ls /cli", "Node does not exist: /cli"),
+]
+
+
+def run_with_failovers(cluster: Cluster, command: list[str]) -> None:
+    """Runs a program that asks for each failover with a line on its stdout."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as program:
+        assert program.stdin and program.stdout
+        watchdog = threading.Timer(4 * PATIENCE, program.kill)
+        watchdog.start()
+        try:
+            for line in program.stdout:
+                if line == "fail over\n":
+                    cluster.fail_over()
+                    print(file=program.stdin, flush=True)
+                else:
+                    print(line, end="", flush=True)
+            if status := program.wait():
+                raise CheckError(f"{command[0]} ended with status {status}")
+        finally:
+            watchdog.cancel()
+            program.kill()
+
+
+def curator(cluster: Cluster, zabra: Path | None) -> None:
+    shared_mutex = [str(zabra), str(cluster.root / "holder")] if zabra else []
+    source = str(HERE / "CuratorRecipes.java")
+    # Curator logs every lost connection as an error.
+    quiet = "-Dorg.slf4j.simpleLogger.log.org.apache.curator=off"
+    command = [*JAVA, quiet, "-cp", CURATOR_JARS, source, cluster.hosts, *shared_mutex]
+    run_with_failovers(cluster, command)
+
+
+def c_client(cluster: Cluster) -> None:
+    program = str(cluster.root / "c_client")
+    source = str(HERE / "c_client.c")
+    subprocess.run(["cc", "-o", program, source, "-lzookeeper_mt"], check=True)
+    run_with_failovers(cluster, [program, cluster.hosts])
+
+
+def zk_cli(cluster: Cluster) -> None:
+    output = subprocess.run(
+        [ZK_CLI, "-server", cluster.hosts],
+        input="".join(f"{command}\n" for command, _ in ZK_CLI_SCRIPT),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=PATIENCE,
+    ).stdout
+    if missing := [
+        command for command, printed in ZK_CLI_SCRIPT if printed not in output
+    ]:
+        raise CheckError(f"{output}\nzkCli.sh gave no right answer to {missing}")
+    print(f"zkCli.sh: {len(ZK_CLI_SCRIPT)} commands")
+
+
+def main() -> None:
+    args = with_reference(command_line(__doc__)).parse_args()
+    zabra = None if args.zookeeper else args.zabra
+    # zkCli.sh repeats no command, so a loaded machine must not cause an election under it.
+    with Cluster(zabra, settings={"zabra.timing.failure_timeout": "5s"}) as cluster:
+        zk_cli(cluster)
+        c_client(cluster)
+        curator(cluster, zabra)
+
+
+if __name__ == "__main__":
+    main()
