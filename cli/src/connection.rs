@@ -65,7 +65,11 @@ impl ClientArgs {
 
     /// The client's settings, for a command that connects lazily or more than once.
     pub fn builder(&self) -> Result<ClientBuilder> {
-        let builder = self.transport()?.client(&self.server);
+        self.configure(self.transport()?.client(&self.server))
+    }
+
+    /// Applies the timeouts and the login.
+    pub fn configure(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
         let builder =
             builder.session_timeout(self.session_timeout).connect_timeout(self.connect_timeout);
         let Some(login) = &self.login else { return Ok(builder) };

@@ -46,6 +46,7 @@ subcommands! {
     Backup(commands::backup::Backup),
     Restore(commands::backup::Restore),
     Inspect(commands::inspect::Inspect),
+    Bench(commands::bench::Bench),
     Completions(commands::completions::Completions),
 
     // The tree.

@@ -1,6 +1,7 @@
 //! One module per subcommand, or per family of subcommands.
 
 pub mod backup;
+pub mod bench;
 pub mod completions;
 pub mod dev;
 pub mod elect;
