@@ -7,6 +7,7 @@ use std::process::{ExitCode, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use nix::sys::signal::{SigSet, killpg};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
@@ -83,6 +84,10 @@ impl Runner {
     /// Dropping the future kills them.
     pub async fn run(&mut self, token: u64, lost: impl Future<Output = ()>) -> Result<Ending> {
         let group = Group::start().await.context("cannot start /bin/sh to guard the command")?;
+        let mut lost = std::pin::pin!(lost);
+        if lost.as_mut().now_or_never().is_some() {
+            return Ok(Ending::Lost);
+        }
         let (program, arguments) = self.command.split_first().context("give a command to run")?;
         let mut child = Command::new(program)
             .args(arguments)
@@ -90,7 +95,6 @@ impl Runner {
             .process_group(group.id.as_raw())
             .spawn()
             .with_context(|| format!("cannot run {program:?}"))?;
-        let mut lost = std::pin::pin!(lost);
         let mut was_asked_to_end = false;
         loop {
             tokio::select! {

@@ -12,6 +12,7 @@ mod signals;
 use std::process::{ExitCode, Termination};
 
 use clap::{Parser, Subcommand};
+use tracing::Level;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -88,6 +89,15 @@ struct Cli {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    cli.logging.install();
+    // Several servers telling of one election would bury what `dev` prints.
+    cli.logging.install(if let Command::Dev(_) = cli.command { Level::WARN } else { Level::INFO });
     cli.command.run().await.unwrap_or_else(|error| output::report(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_subcommand_is_well_defined() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

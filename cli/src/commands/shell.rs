@@ -200,3 +200,13 @@ impl rustyline::validate::Validator for Completions {}
 impl rustyline::hint::Hinter for Completions {
     type Hint = String;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_defined_without_the_client_flags() {
+        Line::command().debug_assert();
+    }
+}

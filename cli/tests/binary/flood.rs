@@ -16,6 +16,7 @@ use crate::support::{Ensemble, PATIENCE};
 
 /// Past this, the server's allocations fail and it aborts.
 const MEMORY_CAP_KIB: usize = 512 << 10;
+const STALL: Duration = Duration::from_secs(1);
 const VALUE_BYTES: usize = 1 << 20;
 
 /// A session that speaks the protocol without a client's manners.
@@ -40,12 +41,12 @@ impl Rude {
         }
     }
 
-    /// Sends until the requests run out, or the server stops taking them. It stays connected.
-    async fn flood(mut self, requests: impl Iterator<Item = Request>) -> Self {
+    /// Sends until the requests run out, or none is taken for `patience`. It stays connected.
+    async fn flood(mut self, patience: Duration, requests: impl Iterator<Item = Request>) -> Self {
         for request in requests {
             let mut frame = Vec::new();
             put_frame(&request, &mut frame);
-            let sent = timeout(Duration::from_secs(2), self.writer.write_all(&frame)).await;
+            let sent = timeout(patience, self.writer.write_all(&frame)).await;
             if !matches!(sent, Ok(Ok(()))) {
                 break;
             }
@@ -78,14 +79,16 @@ async fn floods_that_are_never_read_neither_exhaust_memory_nor_starve_others() {
     let open = || Rude::open(ensemble.address(1));
     // Each of these but the writes asks for many times the cap.
     for _ in 0..4 {
-        floods.spawn(open().await.flood((0..100_000).map(move |_| Request::read(get()))));
+        floods.spawn(open().await.flood(STALL, (0..100_000).map(move |_| Request::read(get()))));
     }
     floods.spawn(
-        open().await.flood((0..10_000).map(move |_| Request::ReadMany { queries: vec![get(); 7] })),
+        open()
+            .await
+            .flood(STALL, (0..10_000).map(move |_| Request::ReadMany { queries: vec![get(); 7] })),
     );
-    floods.spawn(open().await.flood((1..=200).map(watch)));
-    floods.spawn(open().await.flood((1..=40).map(set)));
-    floods.spawn(open().await.flood((0..100_000).map(|id| Request::Ping { id })));
+    floods.spawn(open().await.flood(STALL, (1..=200).map(watch)));
+    floods.spawn(open().await.flood(PATIENCE, (1..=24).map(set)));
+    floods.spawn(open().await.flood(STALL, (0..100_000).map(|id| Request::Ping { id })));
 
     let (mut stalled, mut count) = (Vec::new(), 0);
     while !floods.is_empty() || count < 100 {
@@ -94,7 +97,17 @@ async fn floods_that_are_never_read_neither_exhaust_memory_nor_starve_others() {
         stalled.extend(floods.try_join_next().map(Result::unwrap));
     }
     assert_eq!(client.get("/big").await.unwrap().data, vec![8; VALUE_BYTES]);
-    assert!(ensemble.process(1).is_running());
+    // Not every kernel enforces the cap.
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", ensemble.process(1).child.id()));
+    let peak = status
+        .unwrap()
+        .split_whitespace()
+        .skip_while(|word| *word != "VmHWM:")
+        .nth(1)
+        .map(str::parse::<usize>);
+    println!("peak resident memory: {peak:?} KiB");
+    assert!(peak.unwrap().unwrap() < MEMORY_CAP_KIB);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,6 +3,7 @@
 mod backup;
 mod failover;
 mod flood;
+mod limits;
 mod lock;
 mod operations;
 mod settings;

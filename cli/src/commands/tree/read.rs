@@ -15,7 +15,7 @@ pub struct Get {
     /// The node, such as /app/mode
     path: String,
     /// Print exactly the value's bytes, with no newline added
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long)]
     raw: bool,
 }
 
