@@ -5,6 +5,7 @@ mod failover;
 mod flood;
 mod limits;
 mod lock;
+mod naming;
 mod operations;
 mod settings;
 mod shell;
