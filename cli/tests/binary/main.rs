@@ -1,12 +1,14 @@
 //! Tests of the built `zabra` binary, on real processes, sockets and disks. One module per topic.
 
 mod backup;
+mod elect;
 mod failover;
 mod flood;
 mod limits;
 mod lock;
 mod naming;
 mod operations;
+mod queue;
 mod settings;
 mod shell;
 mod support;
