@@ -14,9 +14,6 @@ use super::values::{Address, Member, Size, Span};
 use super::zookeeper::{ZooKeeper, is_zoo_cfg, read_zoo_cfg};
 use crate::connection::{security, switch};
 
-/// The ensemble when none is given.
-const ALONE: &str = "1=127.0.0.1:2888/127.0.0.1:2181";
-
 #[derive(Default, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Settings")]
@@ -24,7 +21,7 @@ pub struct Settings {
     /// Which of the members this server is
     #[arg(long, env = "ZABRA_ID")]
     pub id: Option<u64>,
-    /// Every server of the ensemble [default: this one alone, on loopback]
+    /// Every server of the ensemble, this one included
     #[arg(long, env = "ZABRA_MEMBERS", value_delimiter = ',')]
     #[arg(value_name = "ID=PEER_ADDRESS/CLIENT_ADDRESS[/observer],...")]
     pub members: Vec<Member>,
@@ -174,10 +171,7 @@ impl Settings {
         }
     }
 
-    pub fn into_plan(mut self) -> Result<Plan> {
-        if self.members.is_empty() {
-            self.members.push(ALONE.parse()?);
-        }
+    pub fn into_plan(self) -> Result<Plan> {
         let own = self.own_member()?.clone();
         let client_listen = self.client_listen.or(own.client_address).with_context(|| {
             format!("member {} has no `client_address`; add it, or set `client_listen`", own.id)
@@ -215,6 +209,11 @@ impl Settings {
     fn own_member(&self) -> Result<&Member> {
         let ids: Vec<u64> = self.members.iter().map(|member| member.id).collect();
         match (self.id, &self.members[..]) {
+            // With a default, a truncated file would turn a member into an ensemble of its own.
+            (_, []) => bail!(
+                "`members` is not set; give --config a file such as `zabra init` writes, or try \
+                 `zabra dev`"
+            ),
             (None, [only]) => Ok(only),
             (None, _) => bail!("`id` is not set; say which of the members {ids:?} this server is"),
             (Some(id), members) => {

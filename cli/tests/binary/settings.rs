@@ -44,6 +44,7 @@ fn a_mistake_in_the_file_is_named() {
     let ensemble = Ensemble::configure(3, 0, "");
     let good = fs::read_to_string(ensemble.config(1)).unwrap();
     for (right, wrong, cause) in [
+        (good.as_str(), "", "`members` is not set"),
         ("data_dir", "datadir", "unknown field `datadir`"),
         ("data_dir", "# data_dir", "`data_dir` is not set"),
         ("id = 1\ndata", "id = 9\ndata", "members are [1, 2, 3]"),
