@@ -7,7 +7,8 @@
     endure.py scale --nodes 10000000    cost, memory and restart time of a big tree
     endure.py sessions                  10,000 sessions through the death of a server
 
-Each prints its figures as JSON lines. Build first: cargo build --release -p zabra -p zkload
+Each prints its figures as JSON lines.
+Build first: cargo build --release -p zabra -p zkload --bins --examples
 """
 
 from __future__ import annotations
@@ -167,7 +168,7 @@ def main() -> None:
     add("--nodes", type=int, default=1_000_000, help="in the tree (%(default)s)")
     add("--sessions", type=int, default=10_000, help="to hold (%(default)s)")
     add("--zabra", type=Path, metavar="BIN", default=RELEASE / "zabra")
-    add("--zkload", type=Path, metavar="BIN", default=RELEASE / "zkload")
+    add("--zkload", type=Path, metavar="BIN", default=RELEASE / "examples/zkload")
     add("--base-port", type=int, default=21100, help="first of 30 ports (%(default)s)")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Unwind, so no server is left behind.
