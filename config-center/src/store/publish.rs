@@ -1,0 +1,169 @@
+//! The steps that make a release, and the files that each gives it.
+
+use super::check::{problems_of, too_large};
+use super::commit::{Plan, Step};
+use super::{Draft, Preview, Published, Store, Terms, diff};
+use crate::limits::MAX_FILE_BYTES;
+use crate::scope::check_name;
+use crate::snapshot::Files;
+use crate::track::Track;
+use crate::{Audience, Error, Kind, Result, Scope, secret};
+
+impl Store {
+    /// Releases a draft. If it changes nothing, no release is made.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] with every fault, which includes a change to `default` that would make
+    /// another environment breach its schema; [`Error::BadInput`]; [`Error::NoFile`] for one to
+    /// remove; [`Error::Conflict`]; [`Error::CanaryRunning`].
+    pub async fn publish(&self, scope: &Scope, draft: &Draft, terms: &Terms) -> Result<Published> {
+        self.commit(scope, Step::Publish(draft), terms).await
+    }
+
+    /// Checks a draft and compares it with the stable release, changing nothing.
+    ///
+    /// # Errors
+    /// [`Error::BadInput`], [`Error::NoFile`].
+    pub async fn preview(&self, scope: &Scope, draft: &Draft) -> Result<Preview> {
+        self.client.sync().await?;
+        let track = Track::read(&self.client, scope).await?;
+        let base = track.head.environment.latest();
+        let files = match self.apply(draft, &track) {
+            Err(Error::Invalid { problems }) => return Ok(Preview { base, problems, changes: vec![] }),
+            files => files?,
+        };
+        let changes = diff::between(&track.stable.files, &files).await;
+        Ok(Preview { base, problems: self.check(&track, &files).await?.0, changes })
+    }
+
+    /// Releases the files of release `to` again. Without `to`, it is the last release that all
+    /// instances had and whose files differ from the current ones.
+    ///
+    /// # Errors
+    /// [`Error::NoRelease`], [`Error::NothingToRollBack`], and those of [`publish`](Self::publish).
+    pub async fn rollback(&self, scope: &Scope, to: Option<u64>, terms: &Terms) -> Result<Published> {
+        self.commit(scope, Step::Rollback(to), terms).await
+    }
+
+    /// Adds instances to the canary's audience. None is ever taken out; abort for that.
+    ///
+    /// # Errors
+    /// [`Error::NoCanary`], [`Error::BadInput`], [`Error::Conflict`].
+    pub async fn widen(&self, scope: &Scope, more: &Audience, terms: &Terms) -> Result<Published> {
+        self.commit(scope, Step::Widen(more), terms).await
+    }
+
+    /// Releases the canary's files to every instance.
+    ///
+    /// # Errors
+    /// [`Error::NoCanary`], [`Error::Conflict`].
+    pub async fn promote(&self, scope: &Scope, terms: &Terms) -> Result<Published> {
+        self.commit(scope, Step::Promote, terms).await
+    }
+
+    /// Ends the canary by releasing the stable files to every instance.
+    ///
+    /// # Errors
+    /// [`Error::NoCanary`], [`Error::Conflict`].
+    pub async fn abort(&self, scope: &Scope, terms: &Terms) -> Result<Published> {
+        self.commit(scope, Step::Abort, terms).await
+    }
+
+    /// Releases the same files with their secrets under the newest key. `None` if they are so.
+    ///
+    /// # Errors
+    /// [`Error::Key`], [`Error::CanaryRunning`], [`Error::Conflict`].
+    pub async fn reseal(&self, scope: &Scope, terms: &Terms) -> Result<Option<Published>> {
+        self.client.sync().await?;
+        let track = Track::read(&self.client, scope).await?;
+        let stored = track.layers().flat_map(|layer| layer.files.values());
+        if stored.flat_map(|it| secret::sealed_in(it)).all(|it| self.keys.is_newest(it)) {
+            return Ok(None);
+        }
+        self.commit(scope, Step::Reseal, terms).await.map(Some)
+    }
+
+    pub(super) async fn plan(&self, step: Step<'_>, track: &Track) -> Result<Plan> {
+        let environment = &track.head.environment;
+        let scope = environment.scope.clone();
+        let plan = |kind, files, source| Plan { kind, files, source, audience: None };
+        let canary = environment.canary.as_ref().zip(track.canary.as_ref());
+        Ok(match (step, canary) {
+            (Step::Publish(draft), None) => {
+                let kind = if draft.audience.is_some() { Kind::Canary } else { Kind::Publish };
+                Plan { audience: draft.audience.clone(), ..plan(kind, self.apply(draft, track)?, None) }
+            }
+            (Step::Rollback(to), None) => {
+                let number = match to {
+                    Some(number) => number,
+                    None => self.previous(track).await?,
+                };
+                let files = &self.release(&scope, number).await?.1.own.files;
+                // A key that has been retired must not come back into use.
+                let has_keys = self.keys.newest_id().is_some();
+                let files = if has_keys { self.resealed(files, &scope)? } else { files.clone() };
+                plan(Kind::Rollback, files, Some(number))
+            }
+            (Step::Reseal, None) => plan(Kind::Reseal, self.resealed(&track.stable.files, &scope)?, None),
+            (Step::Widen(more), Some((release, layer))) => Plan {
+                audience: Some(release.audience.clone().unwrap_or_default().union(more)),
+                ..plan(Kind::Canary, layer.files.clone(), Some(release.number))
+            },
+            (Step::Promote, Some((release, layer))) => {
+                plan(Kind::Promote, layer.files.clone(), Some(release.number))
+            }
+            (Step::Abort, Some(_)) => {
+                let source = environment.stable.as_ref().map(|release| release.number);
+                plan(Kind::Abort, track.stable.files.clone(), source)
+            }
+            (_, Some((release, _))) => return Err(Error::CanaryRunning { scope, number: release.number }),
+            (_, None) => return Err(Error::NoCanary { scope }),
+        })
+    }
+
+    /// The stable files with the draft's changes, sealed.
+    fn apply(&self, draft: &Draft, track: &Track) -> Result<Files> {
+        let scope = &track.stable.scope;
+        let stored = track.layers().flat_map(|layer| layer.files.values());
+        let previous: Vec<&[u8]> = stored.map(|stored| &stored[..]).collect();
+        let mut files = track.stable.files.clone();
+        files.retain(|name, _| !draft.removes_others || draft.files.contains_key(name));
+        let mut problems = Vec::new();
+        for (name, content) in &draft.files {
+            check_name("file name", name)?;
+            match content {
+                Some(content) if content.len() > MAX_FILE_BYTES => {
+                    problems.push(too_large(name, content.len()));
+                }
+                Some(content) => match secret::seal(name, content, &previous, &self.keys, scope) {
+                    Ok(sealed) => drop(files.insert(name.clone(), sealed.into())),
+                    Err(error) => problems.extend(problems_of(name, error)),
+                },
+                None if files.remove(name).is_some() => {}
+                None => return Err(Error::NoFile { scope: scope.clone(), name: name.clone() }),
+            }
+        }
+        if problems.is_empty() { Ok(files) } else { Err(Error::Invalid { problems }) }
+    }
+
+    async fn previous(&self, track: &Track) -> Result<u64> {
+        let scope = &track.stable.scope;
+        let mut current = track.head.environment.stable.as_ref().map(|it| it.files.clone());
+        let mut was_resealed = false;
+        for release in self.history(scope).await?.into_iter().filter(|it| it.kind != Kind::Canary) {
+            // What a reseal replaced had the same values.
+            if !was_resealed && Some(&release.files) != current.as_ref() {
+                return Ok(release.number);
+            }
+            (current, was_resealed) = (Some(release.files), release.kind == Kind::Reseal);
+        }
+        Err(Error::NothingToRollBack { scope: scope.clone() })
+    }
+
+    fn resealed(&self, files: &Files, scope: &Scope) -> Result<Files> {
+        let files = files.iter().map(|(name, stored)| {
+            Ok((name.clone(), secret::reseal(stored, &self.keys, scope)?.into_owned().into()))
+        });
+        files.collect()
+    }
+}

@@ -1,0 +1,202 @@
+//! Making and revoking tokens, and keeping the ACL of every node in step with them.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use zabra_core::limits::MAX_ACL_ENTRIES;
+use zabra_core::{Identity, Op, path};
+
+use super::commit::MAX_ATTEMPTS;
+use super::{AuditEntry, Store, audit};
+use crate::access::{Access, StoredToken, TOKEN_CONTEXT, lost_race};
+use crate::scope::check_name;
+use crate::{Error, Grant, Result, Right, Scope, Token, layout, secret};
+
+const MAX_GRANTS: usize = 64;
+const NODES_AT_ONCE: usize = 256;
+
+impl Store {
+    /// Every token's name and rights. With none, access control is off.
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        let stored = Access::read(&self.client).await?.tokens;
+        Ok(stored.into_iter().map(|stored| stored.token).collect())
+    }
+
+    /// Makes a token and gives its text, which cannot be had again.
+    ///
+    /// The first token turns access control on, and must be an admin's. From then on this
+    /// client must be logged in as an admin.
+    ///
+    /// # Errors
+    /// [`Error::Token`], [`Error::BadInput`]; [`Error::Key`] for an Apollo key with no key to
+    /// seal it.
+    ///
+    /// # Cancel safety
+    /// The token may exist with its text lost; revoke it.
+    pub async fn create_token(&self, token: Token) -> Result<String> {
+        check_name("token name", &token.name)?;
+        token.grants.iter().try_for_each(Grant::check)?;
+        let refuse = |reason| Error::Token { name: token.name.clone(), reason };
+        if token.grants.len() > MAX_GRANTS || (token.grants.is_empty() && !token.admin) {
+            return Err(refuse("give it 1 to 64 grants, or make it an admin"));
+        }
+        let text = format!("{}:{}", token.name, secret::random_text());
+        let sealed = token.apollo.then(|| self.keys.seal(text.as_bytes(), TOKEN_CONTEXT));
+        let hash = Identity::digest(&text).id;
+        let stored = StoredToken { token: token.clone(), hash, sealed: sealed.transpose()? };
+
+        let admin = token.admin.then(|| "admin".to_owned());
+        let rights = admin.into_iter().chain(token.grants.iter().map(Grant::to_string));
+        let entry = self.entry("create_token", token.name.clone(), rights.collect());
+        let named: Vec<Scope> =
+            token.grants.iter().filter_map(|it| Scope::new(&it.app, &it.env).ok()).collect();
+        let add = |tokens: &mut Vec<StoredToken>| {
+            if tokens.iter().any(|other| other.token.name == token.name) {
+                return Err(refuse("the name is taken; revoke that token, or choose another"));
+            }
+            if tokens.is_empty() && !token.admin {
+                return Err(refuse("the first token locks everyone else out, so make it an admin"));
+            }
+            tokens.push(stored.clone());
+            if fits_every_acl(tokens) {
+                return Ok(());
+            }
+            Err(refuse("at most 127 tokens can reach one app, and 127 can publish; revoke some"))
+        };
+        self.change_tokens(&entry, &named, add).await?;
+        Ok(text)
+    }
+
+    /// Ends a token's rights, in the service and in the ensemble.
+    ///
+    /// # Errors
+    /// [`Error::Token`] if there is no such token, or it is the last admin.
+    ///
+    /// # Cancel safety
+    /// Some nodes may keep the old ACL until [`enforce_access`](Self::enforce_access) runs.
+    pub async fn revoke_token(&self, name: &str) -> Result<()> {
+        let refuse = |reason| Err(Error::Token { name: name.to_owned(), reason });
+        let remove = |tokens: &mut Vec<StoredToken>| {
+            let count = tokens.len();
+            tokens.retain(|stored| stored.token.name != name);
+            if tokens.len() == count {
+                return refuse("there is no such token; check the list of tokens");
+            }
+            if !tokens.iter().any(|stored| stored.token.admin) {
+                return refuse("it is the last admin; make another first");
+            }
+            Ok(())
+        };
+        self.change_tokens(&self.entry("revoke_token", name.to_owned(), vec![]), &[], remove).await
+    }
+
+    /// Seals the Apollo access keys again under the newest key, and says how many needed that.
+    ///
+    /// # Errors
+    /// [`Error::Key`].
+    pub async fn reseal_tokens(&self) -> Result<usize> {
+        let access = Access::read(&self.client).await?;
+        let (mut tokens, mut count) = (access.tokens.clone(), 0);
+        for sealed in tokens.iter_mut().filter_map(|stored| stored.sealed.as_mut()) {
+            count += usize::from(!self.keys.is_newest(sealed));
+            *sealed = self.keys.reseal(sealed, TOKEN_CONTEXT)?;
+        }
+        if count > 0 {
+            let set = Op::set(layout::ACCESS, layout::encode(&tokens));
+            self.client.multi([access.unchanged(), set]).await?;
+        }
+        Ok(count)
+    }
+
+    /// Gives every node the ACL that the tokens call for. Each change to the tokens does this,
+    /// and so does the service when it starts; call it after a change that was cut short.
+    pub async fn enforce_access(&self) -> Result<()> {
+        for _ in 1..MAX_ATTEMPTS {
+            match self.sweep().await {
+                Err(error) if lost_race(&error) || error.is_transient() => {}
+                outcome => return outcome,
+            }
+        }
+        self.sweep().await
+    }
+
+    async fn change_tokens(
+        &self,
+        entry: &AuditEntry,
+        prepared: &[Scope],
+        change: impl Fn(&mut Vec<StoredToken>) -> Result<()>,
+    ) -> Result<()> {
+        let attempt = || async {
+            let old = Access::read(&self.client).await?;
+            let mut new = old.clone();
+            change(&mut new.tokens)?;
+            old.make_directory(&self.client, layout::AUDIT).await?;
+            for scope in prepared {
+                old.prepare(&self.client, scope).await?;
+            }
+            let data = layout::encode(&new.tokens);
+            let write = match old.stat {
+                Some(_) => Op::set(layout::ACCESS, data),
+                None => Op::create(layout::ACCESS, data),
+            };
+            let guard = Op::set_acl(layout::ACCESS, new.acl(layout::ACCESS));
+            self.client.multi([old.unchanged(), audit::record(&new, entry), write, guard]).await?;
+            Ok(())
+        };
+        let mut outcome = attempt().await;
+        for _ in 1..MAX_ATTEMPTS {
+            if outcome.as_ref().is_err_and(lost_race) {
+                outcome = attempt().await;
+            }
+        }
+        outcome?;
+        self.enforce_access().await
+    }
+
+    /// Every write checks the version of the tokens, so a node made after they changed has the
+    /// right ACL already, and one pass over the others is enough.
+    async fn sweep(&self) -> Result<()> {
+        let access = Access::read(&self.client).await?;
+        let mut level = if access.is_on() { vec![layout::ROOT.to_owned()] } else { Vec::new() };
+        while !level.is_empty() {
+            let visits = stream::iter(level).map(|path| self.visit(&access, path));
+            level = visits.buffered(NODES_AT_ONCE).try_concat().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the node's children, which it lists while this client still may.
+    async fn visit(&self, access: &Access, path: String) -> Result<Vec<String>> {
+        let visit = async {
+            let (acl, stat) = self.client.acl(&path).await?;
+            let names = match stat.num_children {
+                0 => Vec::new(),
+                _ => self.client.children(&path).await?,
+            };
+            let wanted = access.acl(&path);
+            if acl != wanted && path != layout::ACCESS {
+                self.client.multi([access.unchanged(), Op::set_acl(&path, wanted)]).await?;
+            }
+            Ok(names.iter().map(|name| path::join(&path, name)).collect())
+        };
+        match visit.await {
+            Err(zabra_core::Error::NoNode { .. }) => Ok(Vec::new()),
+            // A client that has just locked itself out is refused by the newest nodes.
+            Err(denied @ zabra_core::Error::Denied { .. }) => {
+                let changed_at = access.stat.unwrap_or_default().mzxid;
+                let is_old = self.client.exists(&path).await?.is_some_and(|it| it.czxid < changed_at);
+                if is_old { Err(denied.into()) } else { Ok(Vec::new()) }
+            }
+            children => Ok(children?),
+        }
+    }
+}
+
+/// The fullest ACLs are those of an app's `default` and of the audit trail.
+fn fits_every_acl(tokens: &[StoredToken]) -> bool {
+    let grants = || tokens.iter().flat_map(|stored| &stored.token.grants);
+    let fits = |is_listed: &dyn Fn(&Grant) -> bool| {
+        let listed = tokens.iter().filter(|it| it.token.admin || it.token.grants.iter().any(is_listed));
+        listed.count() < MAX_ACL_ENTRIES
+    };
+    fits(&|grant| grant.right == Right::Publish)
+        && grants().all(|named| fits(&|grant| grant.app == named.app || grant.app == "*"))
+}
