@@ -72,6 +72,7 @@ subcommands! {
     Naming(commands::naming::Naming),
 
     // Configuration.
+    Config(commands::config::Config),
 }
 
 /// A coordination service: locks, elections, queues, IDs, naming and configuration.

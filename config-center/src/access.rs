@@ -162,7 +162,10 @@ impl Access {
 
     /// Fails a `multi` whose ACLs were worked out from tokens that have since changed.
     pub fn unchanged(&self) -> Op {
-        Op::check(layout::ACCESS, self.stat.map_or(Condition::Absent, |it| Condition::Version(it.version)))
+        Op::check(
+            layout::ACCESS,
+            self.stat.map_or(Condition::Absent, |it| Condition::Version(it.version)),
+        )
     }
 
     /// The ACL that the node at `path` must have.

@@ -53,5 +53,6 @@ pub use scope::Scope;
 pub use secret::Keys;
 pub use snapshot::Snapshot;
 pub use store::{
-    AuditEntry, Draft, FileDiff, InstanceStatus, Preview, Progress, Published, Rollout, Store, Terms,
+    AuditEntry, Draft, FileDiff, InstanceStatus, Preview, Progress, Published, Rollout, Store,
+    Terms,
 };

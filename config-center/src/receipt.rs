@@ -95,7 +95,12 @@ impl Reporter {
         Self::start(client, scope, receipts, node)
     }
 
-    pub fn start(client: &Client, scope: &Scope, first: Vec<Receipt>, node: Option<OwnedNode>) -> Self {
+    pub fn start(
+        client: &Client,
+        scope: &Scope,
+        first: Vec<Receipt>,
+        node: Option<OwnedNode>,
+    ) -> Self {
         let (sender, receipts) = watch::channel(first);
         tokio::spawn(keep(client.clone(), scope.clone(), receipts, node));
         Self(sender)

@@ -52,7 +52,8 @@ impl Snapshot {
     /// The names of the files in order, without the schemas.
     pub fn names(&self) -> Vec<&str> {
         let names = self.layers().flat_map(|layer| layer.files.keys()).map(String::as_str);
-        let names: BTreeSet<&str> = names.filter(|name| schema::subject_of(name).is_none()).collect();
+        let names: BTreeSet<&str> =
+            names.filter(|name| schema::subject_of(name).is_none()).collect();
         names.into_iter().collect()
     }
 
@@ -118,9 +119,12 @@ impl Snapshot {
 
     /// The stored files that make up `name`, the lower first.
     pub(crate) fn sources(&self, name: &str) -> Vec<(&Scope, &Bytes)> {
-        let sources = self.layers().filter_map(|layer| Some((&layer.scope, layer.files.get(name)?)));
+        let sources =
+            self.layers().filter_map(|layer| Some((&layer.scope, layer.files.get(name)?)));
         let mut sources: Vec<_> = sources.collect();
-        if sources.len() == 2 && (Format::of(name) == Format::Text || schema::subject_of(name).is_some()) {
+        if sources.len() == 2
+            && (Format::of(name) == Format::Text || schema::subject_of(name).is_some())
+        {
             sources.remove(0);
         }
         sources

@@ -66,7 +66,10 @@ impl Track {
             let later = Head::read(client, &scope).await?;
             if later.zxid == head.zxid {
                 let reason = "the content of a file was deleted; delete the node and publish again";
-                return Err(Error::Unreadable { place: layout::head(&scope), reason: reason.into() });
+                return Err(Error::Unreadable {
+                    place: layout::head(&scope),
+                    reason: reason.into(),
+                });
             }
             head = later;
         }
@@ -93,15 +96,20 @@ impl Track {
     }
 
     fn contents(&self) -> Contents {
-        let files = self.head.environment.releases().zip(self.layers()).flat_map(|(release, layer)| {
-            release.files.values().cloned().zip(layer.files.values().cloned())
-        });
+        let files =
+            self.head.environment.releases().zip(self.layers()).flat_map(|(release, layer)| {
+                release.files.values().cloned().zip(layer.files.values().cloned())
+            });
         files.collect()
     }
 }
 
 /// The files of a kept release, or `None` if it has just left the history.
-pub async fn read_files(client: &Client, scope: &Scope, release: &Release) -> Result<Option<Files>> {
+pub async fn read_files(
+    client: &Client,
+    scope: &Scope,
+    release: &Release,
+) -> Result<Option<Files>> {
     let mut contents = Contents::new();
     let is_whole = fetch(client, scope, vec![release], &mut contents).await?;
     Ok(is_whole.then(|| files_of(release, &contents)))
@@ -204,7 +212,9 @@ impl Feed {
                     return Ok(());
                 }
                 Err(error @ Error::Client(zabra_core::Error::Closed)) => return Err(error),
-                Err(error) if error.is_transient() => tracing::debug!(%scope, %error, "will read again"),
+                Err(error) if error.is_transient() => {
+                    tracing::debug!(%scope, %error, "will read again")
+                }
                 Err(error) => {
                     tracing::warn!(%scope, %error, "cannot read the configuration; keeping the last");
                     tokio::time::sleep(RETRY_PAUSE * 10).await;

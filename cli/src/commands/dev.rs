@@ -13,6 +13,7 @@ use zabra_quic::server::PortOptions;
 use zabra_quic::{Quic, Security};
 use zabra_zookeeper_compat::{PortConfig, Whitelist};
 
+use super::config::DevService;
 use crate::output;
 use crate::server::{self, Host, Running, admin};
 use crate::signals::until_signalled;
@@ -57,10 +58,11 @@ impl Dev {
                 scratch.path()
             }
         };
-        let servers = self.start(data).await?;
+        let config = DevService::new(data)?;
+        let servers = self.start(data, &config).await?;
         let handles: Vec<_> = servers.iter().map(Running::handle).collect();
         let outcome = tokio::select! {
-            outcome = self.serve(handles, data) => outcome,
+            outcome = self.serve(handles, data, config) => outcome,
             (error, ..) = select_all(servers.iter().map(|each| Box::pin(each.halted()))) => Err(error),
             () = &mut stop => Ok(()),
         };
@@ -72,7 +74,7 @@ impl Dev {
         (self.port..self.port + self.servers).map(|port| (Ipv4Addr::LOCALHOST, port).into())
     }
 
-    async fn start(&self, data: &Path) -> Result<Vec<Running>> {
+    async fn start(&self, data: &Path, service: &DevService) -> Result<Vec<Running>> {
         let directory = |id: u64| data.join(format!("server-{id}"));
         // A different majority over the same data could lose writes.
         let earlier = (1..).take_while(|&id| directory(id).exists()).count();
@@ -97,12 +99,19 @@ impl Dev {
                 .with_context(|| format!("cannot keep data in {data:?}"))?;
         }
         let start = |(host, member): (Host, &MemberConfig)| {
-            host.start(ServerConfig::new(member.id, members.clone(), directory(member.id.0)))
+            let mut config = ServerConfig::new(member.id, members.clone(), directory(member.id.0));
+            config.super_digest = Some(service.digest());
+            host.start(config)
         };
         try_join_all(hosts.into_iter().zip(&members).map(start)).await
     }
 
-    async fn serve(&self, servers: Vec<ServerHandle>, data: &Path) -> Result<()> {
+    async fn serve(
+        &self,
+        servers: Vec<ServerHandle>,
+        data: &Path,
+        config: DevService,
+    ) -> Result<()> {
         let listener = server::listen(self.http).await.context("cannot serve --http")?;
         for server in &servers {
             while !server.status().await.is_some_and(|status| status.is_serving) {
@@ -116,9 +125,11 @@ impl Dev {
         for (id, server) in (1..).zip(servers) {
             router = router.nest(&format!("/servers/{id}"), admin::router(server));
         }
-        output::line(self.welcome(&addresses, listener.local_addr()?, data))?;
-        Ok(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
-            .await?)
+        let http = listener.local_addr()?;
+        let service = config.start(Quic::new()?.client(&addresses), listener).await?;
+        output::line(self.welcome(&addresses, http, data))?;
+        service.merge(router).run(std::future::pending()).await;
+        Ok(())
     }
 
     fn welcome(&self, addresses: &str, http: SocketAddr, data: &Path) -> String {

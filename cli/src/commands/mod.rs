@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod bench;
 pub mod completions;
+pub mod config;
 pub mod dev;
 pub mod elect;
 pub mod init;

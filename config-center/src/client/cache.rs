@@ -114,7 +114,11 @@ async fn write(path: PathBuf, snapshot: Snapshot) {
             scope: layer.scope.clone(),
             release: layer.release,
             is_canary: layer.is_canary,
-            files: layer.files.iter().map(|(k, v)| (k.clone(), BASE64_STANDARD.encode(v))).collect(),
+            files: layer
+                .files
+                .iter()
+                .map(|(k, v)| (k.clone(), BASE64_STANDARD.encode(v)))
+                .collect(),
         });
         let record = layout::encode(&layers.collect::<Vec<_>>());
         replace_file(&path, &[layout::digest(&record).as_bytes(), b"\n", &record].concat(), true)

@@ -77,7 +77,12 @@ impl Follower {
         }
     }
 
-    fn report(&self, snapshot: &Snapshot, verdict: Verdict, reason: Option<String>) -> Option<Receipt> {
+    fn report(
+        &self,
+        snapshot: &Snapshot,
+        verdict: Verdict,
+        reason: Option<String>,
+    ) -> Option<Receipt> {
         let (blank, reporter) = self.registration.get()?;
         let receipt = Receipt { reason, ..blank.clone().on(snapshot, verdict) };
         reporter.report(vec![receipt.clone()]);

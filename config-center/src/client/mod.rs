@@ -141,7 +141,8 @@ impl Config {
         file.map(|name| check_name("file name", name)).transpose()?;
         let Instance { name, labels, .. } = &self.instance;
         if name.len() > MAX_NAME_BYTES || labels.len() > MAX_AUDIENCE_ENTRIES {
-            let reason = format!("use at most {MAX_NAME_BYTES} bytes and {MAX_AUDIENCE_ENTRIES} labels");
+            let reason =
+                format!("use at most {MAX_NAME_BYTES} bytes and {MAX_AUDIENCE_ENTRIES} labels");
             return Err(Error::bad("instance", name, reason));
         }
         labels.iter().try_for_each(|label| check_label(label))?;

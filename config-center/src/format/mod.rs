@@ -93,7 +93,9 @@ pub(crate) fn merge(base: Value, own: Value) -> Value {
 fn merge_toml(mut merged: toml::Table, own: toml::Table) -> toml::Table {
     for (key, own) in own {
         let value = match (merged.remove(&key), own) {
-            (Some(toml::Value::Table(base)), toml::Value::Table(own)) => merge_toml(base, own).into(),
+            (Some(toml::Value::Table(base)), toml::Value::Table(own)) => {
+                merge_toml(base, own).into()
+            }
             (_, own) => own,
         };
         merged.insert(key, value);
@@ -193,7 +195,11 @@ mod tests {
         (Format::Properties, "name=商店\nempty=\n", "# C:\\users\n\n  name = 商店  \n! x\nempty"),
         (Format::Yaml, "name: 商店\nempty: ''\n", "# 注释\n---\nname:   商店  # x\n\nempty: \"\""),
         (Format::Toml, "name='商店'\nempty=''\n", "# 注释\n\n name = \"商店\" # x\nempty = \"\""),
-        (Format::Json, r#"{"name":"商店","empty":""}"#, "{\n\t\"name\": \"商店\",\n\"empty\": \"\"}\n\n"),
+        (
+            Format::Json,
+            r#"{"name":"商店","empty":""}"#,
+            "{\n\t\"name\": \"商店\",\n\"empty\": \"\"}\n\n",
+        ),
     ];
 
     #[test]

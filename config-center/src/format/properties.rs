@@ -24,7 +24,8 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, Flaw> {
             entry.push_str(last);
         }
         let (key, value) = split(&entry);
-        let bad_escape = || Flaw::new(number, "`\\u` must start four hex digits; write `\\` as `\\\\`");
+        let bad_escape =
+            || Flaw::new(number, "`\\u` must start four hex digits; write `\\` as `\\\\`");
         let (key, value) = unescape(key).zip(unescape(value)).ok_or_else(bad_escape)?;
         if table.get(&key).is_some_and(|earlier| *earlier != value) {
             let message = format!("{key:?} has another value on an earlier line; remove one");
@@ -112,7 +113,8 @@ mod tests {
 
     #[test]
     fn reads_javas_syntax() {
-        let text = "a b\nc:d=e\nlong = x, \\\n   y\n#no\\\nk\\=1=\\u5546\\ud83d\\ude00\rs=x\\  \nend=z\\";
+        let text =
+            "a b\nc:d=e\nlong = x, \\\n   y\n#no\\\nk\\=1=\\u5546\\ud83d\\ude00\rs=x\\  \nend=z\\";
         let expected = json!({
             "a": "b", "c": "d=e", "long": "x, y", "k=1": "商😀", "s": "x ", "end": "z",
         });

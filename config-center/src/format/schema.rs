@@ -26,13 +26,21 @@ impl Schema {
         let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
         match options.build(&source) {
             Ok(validator) => Ok(Self { source, validator }),
-            Err(error) => Err(Flaw::new(None, format!("this is not a usable JSON Schema: {error}"))),
+            Err(error) => {
+                Err(Flaw::new(None, format!("this is not a usable JSON Schema: {error}")))
+            }
         }
     }
 
     /// The breaches of `value`, with their lines in `text`. They quote no value. A partial
     /// value may lack required keys, which an overlay is yet to give it.
-    pub fn check(&self, format: Format, mut value: Value, text: &str, is_partial: bool) -> Vec<Flaw> {
+    pub fn check(
+        &self,
+        format: Format,
+        mut value: Value,
+        text: &str,
+        is_partial: bool,
+    ) -> Vec<Flaw> {
         if format == Format::Properties {
             self.give_types(&mut value);
         }

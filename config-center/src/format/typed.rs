@@ -32,7 +32,9 @@ impl<'a> Branch<'a> {
 
     fn parse<T: std::str::FromStr>(&self, kind: &str) -> Result<T, Error> {
         let parsed = self.text.and_then(|text| text.to_ascii_lowercase().parse().ok());
-        parsed.ok_or_else(|| Error::custom(format!("the value of `{}` is not a valid {kind}", self.key)))
+        parsed.ok_or_else(|| {
+            Error::custom(format!("the value of `{}` is not a valid {kind}", self.key))
+        })
     }
 }
 
@@ -91,7 +93,8 @@ impl<'de> Deserializer<'de> for Branch<'_> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let Some(text) = self.text else { return self.deserialize_any(visitor) };
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-        SeqDeserializer::new(items.map(|item| Branch::leaf(self.key, item))).deserialize_any(visitor)
+        SeqDeserializer::new(items.map(|item| Branch::leaf(self.key, item)))
+            .deserialize_any(visitor)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

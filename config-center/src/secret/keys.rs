@@ -61,7 +61,8 @@ impl Keys {
             }
             text => text.map_err(Error::io(path))?,
         };
-        let text = format!("{}\n{}\n", old.trim_end(), BASE64_STANDARD.encode(random::<KEY_BYTES>()));
+        let text =
+            format!("{}\n{}\n", old.trim_end(), BASE64_STANDARD.encode(random::<KEY_BYTES>()));
         let keys = Self::parse(path, &text)?;
         replace_file(path, text.as_bytes(), true)?;
         Ok(keys)
@@ -91,7 +92,11 @@ impl Keys {
         let nonce = random::<NONCE_LEN>();
         let mut body = plain.to_vec();
         key.cipher
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut body)
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(context),
+                &mut body,
+            )
             .map_err(|_| Error::Key { reason: "the secret is too long; shorten it".to_owned() })?;
         let body = BASE64_URL_SAFE_NO_PAD.encode([&nonce[..], &body].concat());
         Ok(format!("{VERSION}.{}.{body}", key.id))
@@ -99,11 +104,15 @@ impl Keys {
 
     pub(crate) fn open(&self, sealed: &str, context: &str) -> Result<Vec<u8>> {
         let damaged = || Error::Key {
-            reason: format!("a secret is damaged, or was not sealed for {context}; publish it again"),
+            reason: format!(
+                "a secret is damaged, or was not sealed for {context}; publish it again"
+            ),
         };
         let (id, body) = parts(sealed).ok_or_else(damaged)?;
         let key = self.0.iter().find(|key| key.id == id).ok_or_else(|| Error::Key {
-            reason: format!("a secret of {context} needs key {id:?}; give the key file that has it"),
+            reason: format!(
+                "a secret of {context} needs key {id:?}; give the key file that has it"
+            ),
         })?;
         let mut body = BASE64_URL_SAFE_NO_PAD.decode(body).map_err(|_| damaged())?;
         let (nonce, body) = body.split_first_chunk_mut::<NONCE_LEN>().ok_or_else(damaged)?;

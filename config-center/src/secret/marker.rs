@@ -31,8 +31,9 @@ pub fn split(text: &[u8]) -> Result<Vec<(usize, Piece<'_>)>, Flaw> {
         let fence = vec![b'>'; run_of(b'<', &text[start + TAG_BYTES..])];
         let opened = start + TAG_BYTES + fence.len();
         let rest = &text[opened..next_marker(text, opened).unwrap_or(text.len())];
-        let mut length = find(rest, &fence)
-            .ok_or_else(|| flaw("this marker is not closed; end it with as many `>` as it has `<`"))?;
+        let mut length = find(rest, &fence).ok_or_else(|| {
+            flaw("this marker is not closed; end it with as many `>` as it has `<`")
+        })?;
         if is_secret {
             length += run_of(b'>', &rest[length..]) - fence.len();
             let mut line = rest[length + fence.len()..].split(|byte| *byte == b'\n');

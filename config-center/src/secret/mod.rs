@@ -149,7 +149,10 @@ mod tests {
     #[test]
     fn masks_and_unchanged_secrets_keep_their_ciphertext() {
         let (stored, keys, scope) = sealed_draft();
-        assert_eq!(seal("f", &mask(&stored), &[&stored], &Keys::default(), &scope).unwrap(), stored);
+        assert_eq!(
+            seal("f", &mask(&stored), &[&stored], &Keys::default(), &scope).unwrap(),
+            stored
+        );
         assert_eq!(seal("f", DRAFT, &[&stored], &keys, &scope).unwrap(), stored);
         assert!(seal("f", &mask(&stored), &[], &keys, &scope).is_err());
     }

@@ -22,7 +22,8 @@ use crate::{Error, Format, Right, Scope, Snapshot, layout, track};
 /// Clients give up after 70 seconds or more.
 const HOLD: Duration = Duration::from_secs(60);
 const PROPERTIES: &str = ".properties";
-const PLAIN_TEXT: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
+const PLAIN_TEXT: [(header::HeaderName, &str); 1] =
+    [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
 
 pub fn routes() -> Router<Arc<Shared>> {
     Router::new()
@@ -59,7 +60,8 @@ impl FromRequestParts<Arc<Shared>> for Namespace {
         let wanted = [format!("{spelling}{PROPERTIES}"), spelling.clone()];
         let names = snapshot.names();
         let exact = wanted.iter().find_map(|wanted| names.iter().find(|name| *name == wanted));
-        let loose = || names.iter().find(|name| wanted.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        let loose =
+            || names.iter().find(|name| wanted.iter().any(|it| it.eq_ignore_ascii_case(name)));
         let Some(file) = exact.or_else(loose).map(|name| (*name).to_owned()) else {
             let name = wanted[usize::from(spelling.contains('.'))].clone();
             return Err(Error::NoFile { scope, name }.into());
@@ -157,7 +159,9 @@ async fn notifications(
     let seen: Vec<Seen> = serde_json::from_str(&poll.notifications).unwrap_or_default();
     let Some(newest) = seen.iter().map(|seen| seen.notification_id).max() else {
         let example = r#"[{"namespaceName":"application","notificationId":-1}]"#;
-        return Err(Failure::bad_request(format!("`notifications` must be a list such as {example}")));
+        return Err(Failure::bad_request(format!(
+            "`notifications` must be a list such as {example}"
+        )));
     };
     let _seat = shared.metrics.seat()?;
     let mut states = shared.hub.subscribe(&scope).await?;
@@ -169,7 +173,8 @@ async fn notifications(
     };
     let has_news = |seen: &Seen, id| id > 0 && (id > seen.notification_id || was_restored);
     let news = async {
-        let state = states.wait_for(|state| seen.iter().any(|it| has_news(it, notification_id(state))));
+        let state =
+            states.wait_for(|state| seen.iter().any(|it| has_news(it, notification_id(state))));
         state.await.ok().map(|state| notification_id(&state))
     };
     let id = tokio::select! {

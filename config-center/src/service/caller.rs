@@ -62,7 +62,8 @@ impl Caller {
     }
 
     pub(super) fn require_admin(&self) -> Result<(), Failure> {
-        let refusal = || Failure::new(StatusCode::FORBIDDEN, "forbidden", "this takes an admin's token");
+        let refusal =
+            || Failure::new(StatusCode::FORBIDDEN, "forbidden", "this takes an admin's token");
         self.is_admin().then_some(()).ok_or_else(refusal)
     }
 
@@ -76,14 +77,16 @@ impl Caller {
     pub(super) async fn dismissed(&self) {
         let mut gate = self.shared.gate.clone();
         let revoked = gate.wait_for(|gate| {
-            let is_known = |holder: &StoredToken| gate.access.tokens.iter().any(|it| it.hash == holder.hash);
+            let is_known =
+                |holder: &StoredToken| gate.access.tokens.iter().any(|it| it.hash == holder.hash);
             gate.is_locked_out || !self.holder.as_ref().map_or(!gate.access.is_on(), is_known)
         });
         self.shared.stopping.run_until_cancelled(async { drop(revoked.await) }).await;
     }
 
     pub(super) async fn identify(parts: &Parts) -> Result<Self, Failure> {
-        let unavailable = |message| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message);
+        let unavailable =
+            |message| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message);
         let shared = parts.extensions.get::<Arc<Shared>>().cloned();
         let shared = shared.ok_or_else(|| unavailable("this route is outside the service"))?;
         let proof = Proof::of(parts);
@@ -149,11 +152,15 @@ impl Proof {
             // A signature does not cover the method or the body, so it is good for reading only.
             "apollo" if parts.method.is_safe() => {
                 let time = text("timestamp")?;
-                let is_recent = time.parse::<u64>().ok()?.abs_diff(layout::now()) <= SIGNATURE_TOLERANCE_MILLIS;
+                let is_recent =
+                    time.parse::<u64>().ok()?.abs_diff(layout::now()) <= SIGNATURE_TOLERANCE_MILLIS;
                 let signature = BASE64_STANDARD.decode(value.rsplit_once(':')?.1).ok()?;
                 // One that is out of date fits no key.
                 let signature = if is_recent { signature } else { Vec::new() };
-                Some(Self::Signature { signed: format!("{time}\n{}", parts.uri.path_and_query()?), signature })
+                Some(Self::Signature {
+                    signed: format!("{time}\n{}", parts.uri.path_and_query()?),
+                    signature,
+                })
             }
             _ => None,
         }

@@ -45,7 +45,9 @@ impl From<Error> for Failure {
             Error::Invalid { problems } => {
                 new(StatusCode::UNPROCESSABLE_ENTITY, "invalid").with("problems", json!(problems))
             }
-            Error::NoFile { .. } | Error::NoRelease { .. } => new(StatusCode::NOT_FOUND, "not_found"),
+            Error::NoFile { .. } | Error::NoRelease { .. } => {
+                new(StatusCode::NOT_FOUND, "not_found")
+            }
             Error::Conflict { base, current, since, .. } => new(StatusCode::CONFLICT, "conflict")
                 .with("base", json!(base))
                 .with("current", json!(current))
@@ -82,9 +84,11 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         match Json::from_request(request, state).await {
             Ok(Json(body)) => Ok(Self(body)),
-            Err(refusal) if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(Failure::new(refusal.status(), "too_large", "the body is over 4 MiB; send less"))
-            }
+            Err(refusal) if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::new(
+                refusal.status(),
+                "too_large",
+                "the body is over 4 MiB; send less",
+            )),
             Err(refusal) => Err(Failure::bad_request(refusal.body_text())),
         }
     }

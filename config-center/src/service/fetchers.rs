@@ -37,7 +37,8 @@ impl Who {
     pub fn into_instance(self, peer: SocketAddr) -> Instance {
         let stated = self.ip.and_then(|ip| ip.parse::<IpAddr>().ok());
         let address = stated.unwrap_or(peer.ip()).to_canonical();
-        let is_name = |name: &String| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
+        let is_name =
+            |name: &String| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
         let name = self.instance.filter(is_name).unwrap_or_else(|| address.to_string());
         let labels = self.label.iter().flat_map(|labels| labels.split(',')).map(str::trim);
         let labels = labels.filter(|label| check_label(label).is_ok()).take(MAX_LABELS);
@@ -62,7 +63,13 @@ pub struct Fetchers {
 
 impl Fetchers {
     /// Past the bounds a client is still served, but not listed.
-    pub fn record(&self, instance: &Instance, protocol: &'static str, file: Option<&str>, got: &Snapshot) {
+    pub fn record(
+        &self,
+        instance: &Instance,
+        protocol: &'static str,
+        file: Option<&str>,
+        got: &Snapshot,
+    ) {
         if got.release() == 0 && got.default_release() == 0 {
             return;
         }
@@ -75,12 +82,16 @@ impl Fetchers {
         let shard = shards.entry(place).or_default();
         let is_full = shard.receipts.len() >= MAX_PER_SHARD;
         match shard.receipts.get_mut(&key) {
-            Some((last, seen)) if (last.release, last.default_release) == (got.release(), got.default_release()) => {
+            Some((last, seen))
+                if (last.release, last.default_release)
+                    == (got.release(), got.default_release()) =>
+            {
                 *seen = Instant::now();
             }
             None if is_full => {}
             _ => {
-                let receipt = Receipt::new(instance.clone(), protocol, file).on(got, Verdict::Fetched);
+                let receipt =
+                    Receipt::new(instance.clone(), protocol, file).on(got, Verdict::Fetched);
                 shard.receipts.insert(key, (receipt, Instant::now()));
                 shard.is_changed = true;
             }
@@ -98,7 +109,9 @@ impl Fetchers {
                     let receipts = shard.receipts.values().map(|(it, _)| it.clone()).collect();
                     match &shard.reporter {
                         Some(reporter) => reporter.report(receipts),
-                        None => shard.reporter = Some(Reporter::start(client, scope, receipts, None)),
+                        None => {
+                            shard.reporter = Some(Reporter::start(client, scope, receipts, None))
+                        }
                     }
                 }
                 !shard.receipts.is_empty()

@@ -28,7 +28,8 @@ struct Entry {
 
 impl Entry {
     fn is_watched(&self) -> bool {
-        Arc::strong_count(&self.states) > 1 || self.states.get().is_some_and(|it| it.receiver_count() > 0)
+        Arc::strong_count(&self.states) > 1
+            || self.states.get().is_some_and(|it| it.receiver_count() > 0)
     }
 }
 
@@ -55,6 +56,7 @@ impl Hub {
     /// A client may have heard of one from another service a moment ago.
     pub async fn latest(&self, scope: &Scope) -> Reply<(State, bool)> {
         let mut states = self.subscribe(scope).await?;
+        let known = states.borrow().clone();
         let catch_up = async {
             let zxid_of = |scope: &Scope| {
                 let stat = self.client.exists(layout::head(scope)).linearizable().send();
@@ -63,39 +65,54 @@ impl Hub {
             let (own, base) = (zxid_of(scope), zxid_of(&scope.base().unwrap_or(scope.clone())));
             let (own, base) = (own.await?, base.await?);
             let has_both = |state: &State| {
-                state.own.head.zxid >= own && state.base.as_ref().is_none_or(|it| it.head.zxid >= base)
+                state.own.head.zxid >= own
+                    && state.base.as_ref().is_none_or(|it| it.head.zxid >= base)
             };
-            states.wait_for(has_both).await.ok().map(drop)
+            states.wait_for(has_both).await.ok().map(|state| state.clone())
         };
-        let is_fresh = self.client.state() == ConnectionState::Connected
-            && timeout(FRESHNESS_TIMEOUT, catch_up).await.is_ok_and(|done| done.is_some());
-        let state = states.borrow().clone();
-        Ok((state, is_fresh))
+        let fresh = match self.client.state() {
+            ConnectionState::Connected => timeout(FRESHNESS_TIMEOUT, catch_up).await.ok().flatten(),
+            _ => None,
+        };
+        Ok(fresh.map_or((known, false), |state| (state, true)))
     }
 
     pub fn len(&self) -> usize {
         self.feeds().len()
     }
 
-    fn entry(&self, scope: &Scope) -> Reply<(Arc<OnceCell<watch::Sender<State>>>, CancellationToken)> {
+    fn entry(
+        &self,
+        scope: &Scope,
+    ) -> Reply<(Arc<OnceCell<watch::Sender<State>>>, CancellationToken)> {
         let mut feeds = self.feeds();
         if !feeds.contains_key(scope) {
             let patience = if feeds.len() < MAX_FEEDS { MAX_IDLE } else { Duration::ZERO };
             feeds.retain(|_, entry| entry.is_watched() || entry.used.elapsed() < patience);
             if feeds.len() >= MAX_FEEDS {
-                let message = format!("{MAX_FEEDS} environments are being watched here; add a service");
+                let message =
+                    format!("{MAX_FEEDS} environments are being watched here; add a service");
                 return Err(Failure::unavailable(message));
             }
         }
         let entry = feeds.entry(scope.clone()).or_insert_with(|| {
             let stopped = self.stopping.child_token();
-            Entry { states: Arc::default(), used: Instant::now(), _stop: stopped.clone().drop_guard(), stopped }
+            Entry {
+                states: Arc::default(),
+                used: Instant::now(),
+                _stop: stopped.clone().drop_guard(),
+                stopped,
+            }
         });
         entry.used = Instant::now();
         Ok((entry.states.clone(), entry.stopped.clone()))
     }
 
-    async fn open(&self, scope: &Scope, stopped: CancellationToken) -> Result<watch::Sender<State>> {
+    async fn open(
+        &self,
+        scope: &Scope,
+        stopped: CancellationToken,
+    ) -> Result<watch::Sender<State>> {
         let mut feed = Feed::open(&self.client, scope).await?;
         let states = watch::Sender::new(feed.state().clone());
         let sender = states.clone();

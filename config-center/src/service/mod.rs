@@ -146,7 +146,11 @@ impl Service {
         };
         let chores = async {
             let client = &shared.client;
-            tokio::join!(gate::keep(client, gate), guardian::run(&shared), shared.fetchers.run(client))
+            tokio::join!(
+                gate::keep(client, gate),
+                guardian::run(&shared),
+                shared.fetchers.run(client)
+            )
         };
         let deadline = async {
             stop.await;

@@ -63,7 +63,9 @@ impl Metrics {
     pub fn seat(&self) -> Reply<Seat> {
         let (others, seat) = (self.watchers.inc(), Seat(self.watchers.clone()));
         if others >= MAX_WATCHERS {
-            return Err(Failure::unavailable(format!("{MAX_WATCHERS} clients watch here; add a service")));
+            return Err(Failure::unavailable(format!(
+                "{MAX_WATCHERS} clients watch here; add a service"
+            )));
         }
         Ok(seat)
     }
@@ -79,7 +81,9 @@ async fn health(State(shared): State<Arc<Shared>>) -> Reply {
     }
     match shared.client.state() {
         ConnectionState::Connected => Ok(Json(json!({"status": "ok"}))),
-        _ => Err(Failure::unavailable("the ensemble is out of reach; the last releases are served")),
+        _ => {
+            Err(Failure::unavailable("the ensemble is out of reach; the last releases are served"))
+        }
     }
 }
 

@@ -76,7 +76,8 @@ impl Wanted {
                 Err(_) if !is_asked_for => break,
                 allowed => allowed?,
             }
-            let snapshot = shared.hub.latest(&scope).await?.0.snapshot(Some(instance), &shared.keys);
+            let snapshot =
+                shared.hub.latest(&scope).await?.0.snapshot(Some(instance), &shared.keys);
             if snapshot.release() > 0 {
                 caller.require(Right::Read, &scope)?;
             }
@@ -136,7 +137,8 @@ async fn file(
     Segments(wanted): Segments<Wanted>,
     Params(who): Params<Who>,
 ) -> Reply<impl IntoResponse> {
-    let snapshots = wanted.snapshots(&wanted.app, &shared, &caller, &who.into_instance(peer)).await?;
+    let snapshots =
+        wanted.snapshots(&wanted.app, &shared, &caller, &who.into_instance(peer)).await?;
     let name = wanted.file.unwrap_or_default();
     let with_own = snapshots.iter().find(|snapshot| snapshot.own.files.contains_key(&name));
     let Some(snapshot) = with_own.or(snapshots.first()) else {

@@ -35,7 +35,9 @@ impl Tls {
         let chain = chain.map_err(|error| refusal(certificate, "a certificate", &error))?;
         let secret = PrivateKeyDer::from_pem_file(key);
         let secret = secret.map_err(|error| refusal(key, "a private key", &error))?;
-        let config = ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+        #[allow(deprecated, reason = "ring is the one provider that zabra links")]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
             .map_err(|error| refusal(certificate, "the certificate of the key", &error))?;

@@ -63,7 +63,16 @@ impl Store {
 
     pub(super) fn entry(&self, action: &str, subject: String, details: Vec<String>) -> AuditEntry {
         let (actor, action) = (self.author.clone(), action.to_owned());
-        AuditEntry { id: 0, time: 0, actor, action, subject, release: None, details, comment: String::new() }
+        AuditEntry {
+            id: 0,
+            time: 0,
+            actor,
+            action,
+            subject,
+            release: None,
+            details,
+            comment: String::new(),
+        }
     }
 }
 

@@ -60,19 +60,25 @@ impl Candidate {
             (_, Err(error)) => {
                 let mut problems = problems_of(name, error);
                 for problem in problems.iter_mut().filter(|_| has_key) {
-                    problem.message = "a secret must stand within a string; put it in quotes".into();
+                    problem.message =
+                        "a secret must stand within a string; put it in quotes".into();
                 }
                 return problems;
             }
         };
         if schema::subject_of(name).is_some() {
-            return Schema::new(value).err().map(|flaw| flaw.into_problem(name)).into_iter().collect();
+            return Schema::new(value)
+                .err()
+                .map(|flaw| flaw.into_problem(name))
+                .into_iter()
+                .collect();
         }
         let stem = name.strip_suffix(SUFFIX);
         let is_meant = |other: &&String| {
             Format::of(other) != Format::Text && other.rsplit_once('.').map(|it| it.0) == stem
         };
-        let advice = |meant| format!("to be the schema of {meant}, it must be called {meant}{SUFFIX}");
+        let advice =
+            |meant| format!("to be the schema of {meant}, it must be called {meant}{SUFFIX}");
         let meant = self.layer.files.keys().find(is_meant);
         meant.map(|meant| Flaw::new(None, advice(meant)).into_problem(name)).into_iter().collect()
     }

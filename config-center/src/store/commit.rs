@@ -19,7 +19,7 @@ pub(super) const MAX_ATTEMPTS: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
     Publish(&'a Draft),
-    Rollback(Option<u64>),
+    Rollback(Option<u64>, Option<&'a str>),
     Widen(&'a Audience),
     Promote,
     Abort,
@@ -34,7 +34,12 @@ pub(super) struct Plan {
 }
 
 impl Store {
-    pub(super) async fn commit(&self, scope: &Scope, step: Step<'_>, terms: &Terms) -> Result<Published> {
+    pub(super) async fn commit(
+        &self,
+        scope: &Scope,
+        step: Step<'_>,
+        terms: &Terms,
+    ) -> Result<Published> {
         if terms.comment.len() > MAX_COMMENT_BYTES {
             let reason = format!("shorten it to {MAX_COMMENT_BYTES} bytes");
             return Err(Error::bad("comment", &terms.comment, reason));
@@ -61,7 +66,10 @@ impl Store {
         if old.canary.is_none() {
             if files == track.stable.files {
                 let nothing = || Error::bad("draft", "", "it has no files; put one in it");
-                return Ok(Published { release: old.stable.clone().ok_or_else(nothing)?, is_new: false });
+                return Ok(Published {
+                    release: old.stable.clone().ok_or_else(nothing)?,
+                    is_new: false,
+                });
             }
             let (problems, conditions) = self.check(&track, &files).await?;
             if !problems.is_empty() {
@@ -76,7 +84,10 @@ impl Store {
             author: self.author.clone(),
             time: layout::now(),
             comment: terms.comment.clone(),
-            files: files.iter().map(|(name, stored)| (name.clone(), layout::digest(stored))).collect(),
+            files: files
+                .iter()
+                .map(|(name, stored)| (name.clone(), layout::digest(stored)))
+                .collect(),
             changed: diff::changed_names(&before.files, &files),
             source,
             audience,
@@ -109,7 +120,11 @@ impl Store {
     }
 
     /// The problems with `files`, and the conditions under which there are no others.
-    pub(super) async fn check(&self, track: &Track, files: &Files) -> Result<(Vec<Problem>, Vec<Op>)> {
+    pub(super) async fn check(
+        &self,
+        track: &Track,
+        files: &Files,
+    ) -> Result<(Vec<Problem>, Vec<Op>)> {
         let scope = &track.stable.scope;
         let others = match scope.base() {
             Some(base) => vec![base],
@@ -128,9 +143,11 @@ impl Store {
                 neighbours.extend(track.layers().cloned());
             }
         }
-        let layer = Layer { scope: scope.clone(), release: 0, is_canary: false, files: files.clone() };
+        let layer =
+            Layer { scope: scope.clone(), release: 0, is_canary: false, files: files.clone() };
         let changed = diff::changed_names(&track.stable.files, files);
-        let candidate = Candidate { layer: Arc::new(layer), changed, neighbours, keys: self.keys.clone() };
+        let candidate =
+            Candidate { layer: Arc::new(layer), changed, neighbours, keys: self.keys.clone() };
         Ok((off_the_runtime(move || candidate.problems()).await, conditions))
     }
 
@@ -144,7 +161,8 @@ impl Store {
         let present = layout::names_under(&self.client, &layout::head(scope)).await?;
         let mut contents: BTreeMap<_, _> = release.files.values().zip(files.values()).collect();
         contents.retain(|digest, _| !present.contains(digest));
-        let create = |(digest, stored): (&String, _)| access.create(&layout::content(scope, digest), stored);
+        let create =
+            |(digest, stored): (&String, _)| access.create(&layout::content(scope, digest), stored);
         Ok(contents.into_iter().map(create).collect())
     }
 
@@ -160,8 +178,11 @@ impl Store {
         });
         let used: BTreeSet<&String> =
             kept.into_iter().chain(new.releases()).flat_map(|it| it.files.values()).collect();
-        let unused: BTreeSet<&String> =
-            dropped.iter().flat_map(|it| it.files.values()).filter(|it| !used.contains(it)).collect();
+        let unused: BTreeSet<&String> = dropped
+            .iter()
+            .flat_map(|it| it.files.values())
+            .filter(|it| !used.contains(it))
+            .collect();
         let releases = dropped.iter().map(|release| layout::release(scope, release.number));
         let contents = unused.into_iter().map(|digest| layout::content(scope, digest));
         Ok(releases.chain(contents).map(Op::delete).collect())
@@ -169,7 +190,9 @@ impl Store {
 }
 
 /// Parsing and comparing large files takes long enough to hold up other tasks.
-pub(super) async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn off_the_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(result) => result,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),

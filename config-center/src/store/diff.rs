@@ -44,7 +44,8 @@ impl Store {
     pub async fn compare(&self, from: &Scope, to: &Scope) -> Result<Vec<FileDiff>> {
         let mut sides = [Files::new(), Files::new()];
         for (files, scope) in sides.iter_mut().zip([from, to]) {
-            let snapshot = State::read(&self.client, scope).await?.snapshot(None, &self.keys).masked();
+            let snapshot =
+                State::read(&self.client, scope).await?.snapshot(None, &self.keys).masked();
             for name in snapshot.names() {
                 files.insert(name.to_owned(), snapshot.normal_form(name)?);
             }
@@ -60,7 +61,10 @@ pub(super) fn changed_names(old: &Files, new: &Files) -> Vec<String> {
 
 pub(super) async fn between(old: &Files, new: &Files) -> Vec<FileDiff> {
     let [old, new] = [old, new].map(|files| -> Files {
-        files.iter().map(|(name, it)| (name.clone(), secret::mask(it).into_owned().into())).collect()
+        files
+            .iter()
+            .map(|(name, it)| (name.clone(), secret::mask(it).into_owned().into()))
+            .collect()
     });
     off_the_runtime(move || of_masked(&old, &new)).await
 }

@@ -29,7 +29,9 @@ impl Store {
         let track = Track::read(&self.client, scope).await?;
         let base = track.head.environment.latest();
         let files = match self.apply(draft, &track) {
-            Err(Error::Invalid { problems }) => return Ok(Preview { base, problems, changes: vec![] }),
+            Err(Error::Invalid { problems }) => {
+                return Ok(Preview { base, problems, changes: vec![] });
+            }
             files => files?,
         };
         let changes = diff::between(&track.stable.files, &files).await;
@@ -41,8 +43,27 @@ impl Store {
     ///
     /// # Errors
     /// [`Error::NoRelease`], [`Error::NothingToRollBack`], and those of [`publish`](Self::publish).
-    pub async fn rollback(&self, scope: &Scope, to: Option<u64>, terms: &Terms) -> Result<Published> {
-        self.commit(scope, Step::Rollback(to), terms).await
+    pub async fn rollback(
+        &self,
+        scope: &Scope,
+        to: Option<u64>,
+        terms: &Terms,
+    ) -> Result<Published> {
+        self.commit(scope, Step::Rollback(to, None), terms).await
+    }
+
+    /// As [`rollback`](Self::rollback) for one file, leaving the others as they are.
+    ///
+    /// # Errors
+    /// Also [`Error::NoFile`] if release `to` does not have it.
+    pub async fn rollback_file(
+        &self,
+        scope: &Scope,
+        name: &str,
+        to: Option<u64>,
+        terms: &Terms,
+    ) -> Result<Published> {
+        self.commit(scope, Step::Rollback(to, Some(name)), terms).await
     }
 
     /// Adds instances to the canary's audience. None is ever taken out; abort for that.
@@ -91,20 +112,30 @@ impl Store {
         Ok(match (step, canary) {
             (Step::Publish(draft), None) => {
                 let kind = if draft.audience.is_some() { Kind::Canary } else { Kind::Publish };
-                Plan { audience: draft.audience.clone(), ..plan(kind, self.apply(draft, track)?, None) }
+                Plan {
+                    audience: draft.audience.clone(),
+                    ..plan(kind, self.apply(draft, track)?, None)
+                }
             }
-            (Step::Rollback(to), None) => {
+            (Step::Rollback(to, only), None) => {
                 let number = match to {
                     Some(number) => number,
-                    None => self.previous(track).await?,
+                    None => self.previous(track, only).await?,
                 };
-                let files = &self.release(&scope, number).await?.1.own.files;
+                let mut files = self.release(&scope, number).await?.1.own.files.clone();
+                if let Some(name) = only {
+                    let missing = || Error::NoFile { scope: scope.clone(), name: name.to_owned() };
+                    let old = files.remove_entry(name).ok_or_else(missing)?;
+                    files = track.stable.files.clone().into_iter().chain([old]).collect();
+                }
                 // A key that has been retired must not come back into use.
                 let has_keys = self.keys.newest_id().is_some();
-                let files = if has_keys { self.resealed(files, &scope)? } else { files.clone() };
+                let files = if has_keys { self.resealed(&files, &scope)? } else { files };
                 plan(Kind::Rollback, files, Some(number))
             }
-            (Step::Reseal, None) => plan(Kind::Reseal, self.resealed(&track.stable.files, &scope)?, None),
+            (Step::Reseal, None) => {
+                plan(Kind::Reseal, self.resealed(&track.stable.files, &scope)?, None)
+            }
             (Step::Widen(more), Some((release, layer))) => Plan {
                 audience: Some(release.audience.clone().unwrap_or_default().union(more)),
                 ..plan(Kind::Canary, layer.files.clone(), Some(release.number))
@@ -116,7 +147,9 @@ impl Store {
                 let source = environment.stable.as_ref().map(|release| release.number);
                 plan(Kind::Abort, track.stable.files.clone(), source)
             }
-            (_, Some((release, _))) => return Err(Error::CanaryRunning { scope, number: release.number }),
+            (_, Some((release, _))) => {
+                return Err(Error::CanaryRunning { scope, number: release.number });
+            }
             (_, None) => return Err(Error::NoCanary { scope }),
         })
     }
@@ -146,16 +179,20 @@ impl Store {
         if problems.is_empty() { Ok(files) } else { Err(Error::Invalid { problems }) }
     }
 
-    async fn previous(&self, track: &Track) -> Result<u64> {
+    async fn previous(&self, track: &Track, only: Option<&str>) -> Result<u64> {
         let scope = &track.stable.scope;
-        let mut current = track.head.environment.stable.as_ref().map(|it| it.files.clone());
-        let mut was_resealed = false;
-        for release in self.history(scope).await?.into_iter().filter(|it| it.kind != Kind::Canary) {
+        let mut history = self.history(scope).await?;
+        history.retain(|release| release.kind != Kind::Canary);
+        for pair in history.windows(2) {
+            let (later, earlier) = (&pair[0].files, &pair[1].files);
+            let differs = match only {
+                Some(name) => earlier.get(name).is_some_and(|old| later.get(name) != Some(old)),
+                None => earlier != later,
+            };
             // What a reseal replaced had the same values.
-            if !was_resealed && Some(&release.files) != current.as_ref() {
-                return Ok(release.number);
+            if differs && pair[0].kind != Kind::Reseal {
+                return Ok(pair[1].number);
             }
-            (current, was_resealed) = (Some(release.files), release.kind == Kind::Reseal);
         }
         Err(Error::NothingToRollBack { scope: scope.clone() })
     }

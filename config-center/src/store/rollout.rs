@@ -93,7 +93,8 @@ impl Store {
             Some(_) => vec![scope.env().to_owned()],
             None => {
                 self.client.sync().await?;
-                layout::names_under(&self.client, &format!("{}/{}", layout::INSTANCES, scope.app())).await?
+                layout::names_under(&self.client, &format!("{}/{}", layout::INSTANCES, scope.app()))
+                    .await?
             }
         };
         let mut found = Vec::new();
@@ -117,7 +118,12 @@ impl Store {
     /// Waits until every awaited instance has answered for `release`, or it is aborted, or
     /// `timeout` passes. [`Rollout::has_applied`] then tells success from failure. An instance
     /// that vanishes without answering counts as pending.
-    pub async fn wait(&self, scope: &Scope, release: &Release, timeout: Duration) -> Result<Rollout> {
+    pub async fn wait(
+        &self,
+        scope: &Scope,
+        release: &Release,
+        timeout: Duration,
+    ) -> Result<Rollout> {
         let mut expired = std::pin::pin!(tokio::time::sleep(timeout));
         let mut changes = self.rollout_changes(scope).await?;
         let mut silent: BTreeMap<_, InstanceStatus> = BTreeMap::new();
@@ -159,7 +165,8 @@ impl Store {
                 continue;
             }
             let reason = receipt.reason.as_deref().unwrap_or_default();
-            let mut comment = format!("{} rejected release {number}: {reason}", receipt.instance.name);
+            let mut comment =
+                format!("{} rejected release {number}: {reason}", receipt.instance.name);
             comment.truncate(comment.floor_char_boundary(MAX_COMMENT_BYTES));
             let terms = Terms::new().comment(comment).based_on(number);
             match self.clone().author("auto-abort").abort(&scope, &terms).await {

@@ -182,7 +182,8 @@ impl Store {
             // A client that has just locked itself out is refused by the newest nodes.
             Err(denied @ zabra_core::Error::Denied { .. }) => {
                 let changed_at = access.stat.unwrap_or_default().mzxid;
-                let is_old = self.client.exists(&path).await?.is_some_and(|it| it.czxid < changed_at);
+                let is_old =
+                    self.client.exists(&path).await?.is_some_and(|it| it.czxid < changed_at);
                 if is_old { Err(denied.into()) } else { Ok(Vec::new()) }
             }
             children => Ok(children?),
@@ -194,7 +195,8 @@ impl Store {
 fn fits_every_acl(tokens: &[StoredToken]) -> bool {
     let grants = || tokens.iter().flat_map(|stored| &stored.token.grants);
     let fits = |is_listed: &dyn Fn(&Grant) -> bool| {
-        let listed = tokens.iter().filter(|it| it.token.admin || it.token.grants.iter().any(is_listed));
+        let listed =
+            tokens.iter().filter(|it| it.token.admin || it.token.grants.iter().any(is_listed));
         listed.count() < MAX_ACL_ENTRIES
     };
     fits(&|grant| grant.right == Right::Publish)

@@ -48,11 +48,16 @@ pub async fn apps(caller: Caller) -> Reply {
         let summaries: Value = environments.iter().map(|it| summary(it, &caller)).collect();
         json!({"name": environments[0].scope.app(), "environments": summaries})
     };
-    let apps: Value = environments.chunk_by(|a, b| a.scope.app() == b.scope.app()).map(app).collect();
+    let apps: Value =
+        environments.chunk_by(|a, b| a.scope.app() == b.scope.app()).map(app).collect();
     Ok(Json(json!({"apps": apps})))
 }
 
-pub async fn environment(State(shared): State<Arc<Shared>>, caller: Caller, In(scope): In) -> Reply {
+pub async fn environment(
+    State(shared): State<Arc<Shared>>,
+    caller: Caller,
+    In(scope): In,
+) -> Reply {
     caller.require(Right::Read, &scope)?;
     let track::State { own, base } = track::State::read(&shared.client, &scope).await?;
     let mut body = summary(&own.head.environment, &caller);
@@ -126,17 +131,20 @@ pub async fn search(
         if hits.len() > MAX_HITS {
             break;
         }
-        let hit = |file: Option<&str>, line: Option<usize>, text: Option<String>| {
-            json!({"app": scope.app(), "env": scope.env(), "file": file, "line": line, "text": text})
-        };
+        let hit = |file: Option<&str>, line: Option<usize>, text: Option<String>| json!({"app": scope.app(), "env": scope.env(), "file": file, "line": line, "text": text});
         hits.extend(matches(&scope.to_string()).then(|| hit(None, None, None)));
         for (name, stored) in &Track::read(&shared.client, &scope).await?.stable.files {
             hits.extend(matches(name).then(|| hit(Some(name), None, None)));
             let masked = secret::mask(stored);
             let text = String::from_utf8_lossy(&masked);
-            let lines = (1..).zip(text.lines()).filter(|(_, line)| matches(line)).take(MAX_HITS + 1);
+            let lines =
+                (1..).zip(text.lines()).filter(|(_, line)| matches(line)).take(MAX_HITS + 1);
             hits.extend(lines.map(|(number, line)| {
-                hit(Some(name), Some(number), Some(line.trim().chars().take(MAX_HIT_CHARS).collect()))
+                hit(
+                    Some(name),
+                    Some(number),
+                    Some(line.trim().chars().take(MAX_HIT_CHARS).collect()),
+                )
             }));
         }
     }

@@ -62,11 +62,14 @@ pub struct Ending {
 
 impl Publication {
     fn split(self) -> Reply<(Draft, Terms)> {
-        let mut draft = if self.remove_others { Draft::new().remove_others() } else { Draft::new() };
+        let mut draft =
+            if self.remove_others { Draft::new().remove_others() } else { Draft::new() };
         for (name, content) in self.files {
             draft = match content.map(Content::into_bytes) {
                 Some(Some(bytes)) => draft.put(name, bytes),
-                Some(None) => return Err(Failure::bad_request(format!("{name:?} is not valid base64"))),
+                Some(None) => {
+                    return Err(Failure::bad_request(format!("{name:?} is not valid base64")));
+                }
                 None => draft.remove(name),
             };
         }
@@ -125,10 +128,12 @@ pub async fn widen(caller: Caller, In(scope): In, Body(body): Body<Widening>) ->
 
 pub async fn promote(caller: Caller, In(scope): In, Body(body): Body<Ending>) -> Made {
     caller.require(Right::Publish, &scope)?;
-    answer(&caller, &scope, caller.store().promote(&scope, &terms(body.comment, body.base)).await).await
+    answer(&caller, &scope, caller.store().promote(&scope, &terms(body.comment, body.base)).await)
+        .await
 }
 
 pub async fn abort(caller: Caller, In(scope): In, Body(body): Body<Ending>) -> Made {
     caller.require(Right::Publish, &scope)?;
-    answer(&caller, &scope, caller.store().abort(&scope, &terms(body.comment, body.base)).await).await
+    answer(&caller, &scope, caller.store().abort(&scope, &terms(body.comment, body.base)).await)
+        .await
 }

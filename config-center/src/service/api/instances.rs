@@ -74,7 +74,11 @@ impl Reader {
         }
     }
 
-    async fn read<T>(&self, name: &str, read: impl Fn(&Snapshot, &str) -> Result<T>) -> Reply<(Snapshot, T)> {
+    async fn read<T>(
+        &self,
+        name: &str,
+        read: impl Fn(&Snapshot, &str) -> Result<T>,
+    ) -> Reply<(Snapshot, T)> {
         let snapshot = self.view(&self.shared.hub.latest(&self.scope).await?.0);
         let found = read(&snapshot, name)?;
         self.record(Some(name), &snapshot);
@@ -84,7 +88,8 @@ impl Reader {
     fn release_event(&self, snapshot: &Snapshot) -> Event {
         let mut names = snapshot.names();
         names.retain(|name| self.options.file.as_ref().is_none_or(|wanted| wanted == name));
-        let files = names.into_iter().map(|name| Ok((name, Content::new(&snapshot.content(name)?))));
+        let files =
+            names.into_iter().map(|name| Ok((name, Content::new(&snapshot.content(name)?))));
         match files.collect::<Result<BTreeMap<_, _>>>() {
             Ok(files) => event("release", numbered(snapshot, "files", json!(files))),
             Err(error) => failure_event(&error),
@@ -105,7 +110,11 @@ fn failure_event(error: &Error) -> Event {
     event("failure", json!({"message": error.to_string()}))
 }
 
-fn respond(events: impl Stream<Item = Event> + Send + 'static, caller: Caller, seat: Seat) -> impl IntoResponse {
+fn respond(
+    events: impl Stream<Item = Event> + Send + 'static,
+    caller: Caller,
+    seat: Seat,
+) -> impl IntoResponse {
     let events = events.map(Ok::<_, Infallible>).take_until(async move {
         caller.dismissed().await;
         drop(seat);
@@ -177,7 +186,10 @@ pub async fn rollout_events(
             // On a failure the stream ends, and the client connects again.
             let rollout = Some(visible_rollout(&caller, &scope).await.ok()?);
             if rollout != last {
-                return Some((event("instances", json!(rollout)), (caller, changes, scope, rollout)));
+                return Some((
+                    event("instances", json!(rollout)),
+                    (caller, changes, scope, rollout),
+                ));
             }
         }
     });

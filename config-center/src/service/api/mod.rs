@@ -50,7 +50,10 @@ pub fn routes() -> Router<Arc<Shared>> {
 
 /// A file's content in JSON.
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a file must be its text, or {\"base64\": ...}, or null to remove it")]
+#[serde(
+    untagged,
+    expecting = "a file must be its text, or {\"base64\": ...}, or null to remove it"
+)]
 enum Content {
     Text(String),
     Binary { base64: String },

@@ -1,0 +1,175 @@
+//! The commands that look at releases and receipts.
+
+use anyhow::{Result, ensure};
+use zabra_config::{FileDiff, InstanceStatus, Kind, Progress, Scope};
+
+use super::{Context, Target, one_line, time};
+
+/// List the files of every app, or those under APP or APP/ENV
+#[derive(clap::Args)]
+pub struct List {
+    #[arg(value_name = "APP[/ENV]")]
+    prefix: Option<String>,
+}
+
+impl List {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let prefix = self.prefix.map(|prefix| format!("{}/", prefix.trim_end_matches('/')));
+        for environment in context.store.environments().await? {
+            let (scope, Some(release)) = (&environment.scope, &environment.stable) else {
+                continue;
+            };
+            for name in release.files.keys() {
+                let path = format!("{scope}/{name}");
+                if prefix.as_ref().is_none_or(|prefix| path.starts_with(prefix)) {
+                    let value = serde_json::json!({
+                        "app": scope.app(), "env": scope.env(), "name": name, "release": release.number,
+                    });
+                    context.output.print(path, value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// List the kept releases, newest first; with NAME, those that changed it
+#[derive(clap::Args)]
+pub struct History {
+    #[arg(value_name = "APP/ENV[/NAME]")]
+    target: Target,
+}
+
+impl History {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let Target { scope, name } = &self.target;
+        let history = context.store.history(scope).await?;
+        ensure!(!history.is_empty(), "{scope} has no releases; `zabra config ls` shows what has");
+        for release in history.iter().filter(|it| name.iter().all(|name| it.changed.contains(name)))
+        {
+            let kind = match (&release.audience, release.source) {
+                (Some(audience), _) => format!("canary for {audience}"),
+                (_, Some(source)) if release.kind == Kind::Rollback => {
+                    format!("rollback to {source}")
+                }
+                _ => release.kind.name().to_owned(),
+            };
+            let (number, time, files) =
+                (release.number, time(release.time), release.changed.join(","));
+            let line = format!(
+                "{number}  {time}  {}  {kind}  {files}  {}",
+                release.author, release.comment
+            );
+            context.output.print(one_line(line.trim_end()), release)?;
+        }
+        Ok(())
+    }
+}
+
+/// Compare two releases, or two environments. Secrets are masked
+#[derive(clap::Args)]
+pub struct Diff {
+    #[arg(value_name = "APP/ENV[/NAME]")]
+    target: Target,
+    /// The earlier release [default: the one before the last change]
+    from: Option<u64>,
+    /// The later release [default: the latest]
+    to: Option<u64>,
+    /// Compare the values with those of this environment instead
+    #[arg(long, conflicts_with = "from")]
+    env: Option<String>,
+}
+
+impl Diff {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let (store, scope) = (&context.store, &self.target.scope);
+        let mut diffs = match &self.env {
+            Some(env) => store.compare(scope, &Scope::new(scope.app(), env)?).await?,
+            None => {
+                let history = store.history(scope).await?;
+                ensure!(
+                    !history.is_empty(),
+                    "{scope} has no releases; `zabra config ls` shows what has"
+                );
+                let last_change = history
+                    .iter()
+                    .position(|it| it.changed.iter().any(|name| self.target.includes(name)));
+                // A promotion has its canary's files, so it is the stable release before that differs.
+                let (last, earlier) = history.split_at(last_change.unwrap_or(0) + 1);
+                let is_abort = last.last().is_some_and(|release| release.kind == Kind::Abort);
+                let before =
+                    earlier.iter().find(|release| is_abort || release.kind != Kind::Canary);
+                let from = self.from.or(before.map(|release| release.number)).unwrap_or(0);
+                store.diff(scope, from, self.to.unwrap_or(history[0].number)).await?
+            }
+        };
+        diffs.retain(|diff| self.target.includes(&diff.name));
+        print_diffs(context, &diffs)
+    }
+}
+
+pub(super) fn print_diffs(context: &Context, diffs: &[FileDiff]) -> Result<()> {
+    for file in diffs {
+        let side = |prefix, absent| match file.change == absent {
+            true => "/dev/null".to_owned(),
+            false => format!("{prefix}/{}", file.name),
+        };
+        let body = file.diff.strip_suffix('\n').unwrap_or(&file.diff);
+        let text = format!("--- {}\n+++ {}\n{body}", side("a", "added"), side("b", "removed"));
+        context.output.print(text, file)?;
+    }
+    Ok(())
+}
+
+/// List the instances, and what each did with the release that is meant for it
+#[derive(clap::Args)]
+pub struct Status {
+    #[arg(value_name = "APP/ENV[/NAME]")]
+    target: Target,
+}
+
+impl Status {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let mut rollout = context.store.rollout(&self.target.scope).await?;
+        rollout
+            .instances
+            .retain(|it| it.receipt.file.iter().all(|name| self.target.includes(name)));
+        if !context.output.json {
+            let environment = &rollout.environment;
+            let stable = environment.stable.as_ref().map_or(0, |release| release.number);
+            let canary = environment.canary.iter().filter_map(|release| {
+                Some(format!(
+                    ", with release {} as a canary for {}",
+                    release.number,
+                    release.audience.as_ref()?
+                ))
+            });
+            let (canary, count) = (canary.collect::<String>(), rollout.instances.len());
+            eprintln!(
+                "{} is at release {stable}{}; instances: {count}",
+                environment.scope,
+                one_line(&canary)
+            );
+        }
+        rollout.instances.iter().try_for_each(|status| print_instance(context, status))
+    }
+}
+
+pub(super) fn print_instance(context: &Context, status: &InstanceStatus) -> Result<()> {
+    let InstanceStatus { scope, receipt, .. } = status;
+    let progress = match status.progress {
+        Progress::Applied => "applied",
+        Progress::Rejected => "rejected",
+        Progress::Fetched => "fetched",
+        _ => "pending",
+    };
+    let mut line = format!("{}  {progress}  release {}", receipt.instance.name, receipt.release);
+    if receipt.default_release > 0 {
+        line += &format!(" on default {}", receipt.default_release);
+    }
+    line += &format!("  {scope}/{}  {}", receipt.file.as_deref().unwrap_or("*"), receipt.protocol);
+    for note in status.in_canary.then_some("canary").into_iter().chain(receipt.reason.as_deref()) {
+        line += &format!("  {note}");
+    }
+    context.output.print(one_line(&line), status)
+}

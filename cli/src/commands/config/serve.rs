@@ -1,0 +1,96 @@
+//! `zabra config serve`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+use tokio::net::TcpListener;
+use zabra_config::Keys;
+use zabra_config::service::{Service, Tls};
+use zabra_core::{Client, ClientBuilder, Identity};
+
+use super::{Context, KEY_FILE_VARIABLE};
+use crate::server;
+use crate::signals::until_signalled;
+
+/// Serve the console, the JSON API, and the protocols of Apollo and Spring Cloud Config
+///
+/// It keeps no state, so any number can run. With no tokens it serves loopback only; with tokens
+/// it needs an admin's in --login or ZABRA_LOGIN.
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where to serve
+    #[arg(long, default_value = "127.0.0.1:8848", value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// Serve HTTPS with this chain of certificates, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The private key of --tls-cert, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Serve {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let stop = until_signalled()?;
+        let tls = self
+            .tls_cert
+            .zip(self.tls_key)
+            .map(|(cert, key)| Tls::load(&cert, &key))
+            .transpose()?;
+        let listener = server::listen(self.listen).await?;
+        let url = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        );
+        let service = service(&context.client, context.keys.clone(), listener).await?;
+        if tls.is_none() && !self.listen.ip().is_loopback() {
+            tracing::warn!("tokens and secrets cross the network in the clear; give --tls-cert");
+        }
+        context.output.print(format!("serving configuration on {url}"), json!({"url": url}))?;
+        tls.into_iter().fold(service, Service::tls).run(stop).await;
+        Ok(())
+    }
+}
+
+/// The service within `zabra dev`. It is the ensemble's superuser, so that it goes on working
+/// when a token is made.
+pub struct DevService {
+    password: String,
+    keys: Keys,
+}
+
+impl DevService {
+    const USER: &str = "zabra-dev";
+
+    /// Unless the usual variable names a key file, it is `config.key` in `data`.
+    pub fn new(data: &Path) -> Result<Self> {
+        let own = data.join("config.key");
+        let keys = match std::env::var_os(KEY_FILE_VARIABLE).filter(|file| !file.is_empty()) {
+            Some(file) => Keys::load(file)?,
+            None if own.exists() => Keys::load(own)?,
+            None => Keys::add_to(own).with_context(|| format!("cannot keep data in {data:?}"))?,
+        };
+        let mut password = [0; 32];
+        getrandom::fill(&mut password).map_err(|error| anyhow!("no random bytes: {error}"))?;
+        Ok(Self { password: BASE64_STANDARD.encode(password), keys })
+    }
+
+    /// The servers' `super_digest`.
+    pub fn digest(&self) -> String {
+        Identity::digest(format!("{}:{}", Self::USER, self.password)).id
+    }
+
+    pub async fn start(self, ensemble: ClientBuilder, listener: TcpListener) -> Result<Service> {
+        let client = ensemble.login(Self::USER, &self.password).connect().await?;
+        service(&client, self.keys, listener).await
+    }
+}
+
+/// The service as both this command and `zabra dev` run it.
+async fn service(client: &Client, keys: Keys, listener: TcpListener) -> Result<Service> {
+    Ok(Service::new(client, keys, listener).await?)
+}
