@@ -84,7 +84,7 @@ impl Namespace {
     /// Made from the sealed files, so it tells nothing of a secret.
     fn release_key(&self) -> String {
         let sources = self.snapshot.sources(&self.file).into_iter();
-        sources.map(|(_, stored)| layout::digest(stored)).collect::<Vec<_>>().join("+")
+        sources.map(|(_, stored)| layout::digest(stored)).collect::<Vec<_>>().join("-")
     }
 }
 
