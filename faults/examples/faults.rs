@@ -1,0 +1,8 @@
+//! One fault run. `faults/README.md` says what it needs and what it checks.
+
+use clap::Parser;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    zabra_faults::run(zabra_faults::Plan::parse()).await
+}
