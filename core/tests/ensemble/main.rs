@@ -1,0 +1,12 @@
+//! The client API against real ensembles.
+
+mod acl;
+mod cancel;
+mod failover;
+mod frames;
+mod limits;
+mod sessions;
+mod support;
+mod tree;
+mod trust;
+mod watches;
