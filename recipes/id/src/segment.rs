@@ -1,0 +1,292 @@
+//! Dense numbers, handed out from ranges that were reserved ahead.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+use zabra_core::{Acl, Client};
+
+use crate::counter::Counter;
+use crate::name::Name;
+use crate::supply::{Attempts, gather};
+use crate::{Error, Result};
+
+const DEFAULT_SIZES: RangeInclusive<u64> = 1000..=1 << 32;
+/// A range is sized to last this long, which is many times a failover.
+const RANGE_LIFE: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Gives dense numbers from 1 up, out of ranges that it reserves ahead. Clones are cheap, and
+/// share one range; each option makes a new generator, so set them before cloning.
+///
+/// # Guarantee
+/// No two generators of one name give the same number, because a range is durable on a majority
+/// before any of it is used. One generator's numbers rise. What is left of its ranges when it is
+/// dropped stays unused.
+///
+/// # Errors
+/// A call that has to wait for a range can fail with [`Error::BadName`], [`Error::OutOfNumbers`],
+/// [`Error::WentBack`] or [`Error::Client`].
+///
+/// # Cancel safety
+/// Dropping a future can lose its numbers, and nothing else.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Segment(Arc<Shared>);
+
+impl Segment {
+    /// The segment generator called `name`, which is created on first use.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(client: &Client, name: &str) -> Self {
+        let counter = Counter(Name::new(client, "segment", name));
+        Self::with(Settings { counter, first: 0, sizes: DEFAULT_SIZES, runtime: Handle::current() })
+    }
+
+    /// Advances the name to `first` before reserving anything. A name that is past it stays where
+    /// it is, so every process can say this at every start.
+    pub fn start_at(self, first: u64) -> Self {
+        self.changed(|settings| settings.first = first)
+    }
+
+    /// Bounds the size of a range, which starts at the least and follows demand. Small ranges
+    /// leave small gaps; large ones outlast long outages. Default: 1,000 to 2^32.
+    pub fn range_sizes(self, sizes: RangeInclusive<u64>) -> Self {
+        let least = (*sizes.start()).max(1);
+        self.changed(|settings| settings.sizes = least..=least.max(*sizes.end()))
+    }
+
+    /// Gives the name this ACL, if this generator is the one to create it.
+    pub fn acl(self, acl: impl Into<Vec<Acl>>) -> Self {
+        self.changed(|settings| settings.counter.0.acl = Some(acl.into()))
+    }
+
+    #[cfg(feature = "service")]
+    pub(crate) fn max_names(self, limit: u64) -> Self {
+        self.changed(|settings| settings.counter.0.max_names = Some(limit))
+    }
+
+    /// The next number. It waits only when no range is at hand, as at first use.
+    #[inline]
+    pub async fn next(&self) -> Result<u64> {
+        match self.try_next() {
+            Some(id) => Ok(id),
+            // Boxed, so that the common case does not pay for setting up a large future.
+            None => Ok(Box::pin(self.0.take_or_wait(1)).await?.start),
+        }
+    }
+
+    /// The next number if one is at hand, from any thread. If not, a range is on its way, and
+    /// [`next`](Self::next) waits for it or tells why it cannot come.
+    #[inline]
+    pub fn try_next(&self) -> Option<u64> {
+        self.0.take(1).map(|ids| ids.start)
+    }
+
+    /// The next `count` numbers, rising but not always consecutive.
+    ///
+    /// # Errors
+    /// [`Error::BadCount`] unless `count` is 1 to 2^20.
+    pub async fn next_batch(&self, count: usize) -> Result<Vec<u64>> {
+        gather(count, |most| self.0.take_or_wait(most)).await
+    }
+
+    /// Reserves exactly `count` consecutive numbers by one write, apart from this generator's own
+    /// ranges. A short-lived program leaves no gap this way.
+    ///
+    /// # Errors
+    /// [`Error::BadCount`] unless `count` is 1 to 2^40.
+    pub async fn reserve(&self, count: u64) -> Result<Range<u64>> {
+        self.0.settings.reserve(count).await
+    }
+
+    /// Makes this generator's later numbers, and every range reserved later, at least `first`.
+    /// Other generators still use up the ranges they hold. It never moves the name back.
+    ///
+    /// # Errors
+    /// [`Error::BadId`] if `first` does not fit a signed 64-bit integer.
+    pub async fn advance_to(&self, first: u64) -> Result<()> {
+        self.0.settings.counter.advance_to(first).await?;
+        let mut stock = self.0.stock();
+        stock.floor = stock.floor.max(first);
+        self.0.next.fetch_max(first.min(stock.end), Relaxed);
+        Ok(())
+    }
+
+    fn changed(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.0.settings.clone();
+        change(&mut settings);
+        Self::with(settings)
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self(Arc::new(Shared {
+            next: AtomicU64::new(0),
+            limit: AtomicU64::new(0),
+            stock: Mutex::default(),
+            attempts: Attempts::default(),
+            settings,
+        }))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Settings {
+    counter: Counter,
+    first: u64,
+    sizes: RangeInclusive<u64>,
+    runtime: Handle,
+}
+
+impl Settings {
+    async fn reserve(&self, count: u64) -> Result<Range<u64>> {
+        if self.first > 1 {
+            self.counter.advance_to(self.first).await?;
+        }
+        self.counter.reserve(count).await
+    }
+}
+
+/// `next..limit` is free to take. Both only rise, and `next` moves to a new range before `limit`
+/// does, so a taker who pairs an old `next` with a new `limit` fails its exchange.
+#[derive(Debug)]
+struct Shared {
+    next: AtomicU64,
+    /// At first a quarter of the way into the range, so that reaching it starts the next fetch
+    /// and takers need no test of their own for that.
+    limit: AtomicU64,
+    stock: Mutex<Stock>,
+    attempts: Attempts,
+    settings: Settings,
+}
+
+#[derive(Debug, Default)]
+struct Stock {
+    /// The end of the range in use.
+    end: u64,
+    spare: Option<Range<u64>>,
+    /// Numbers below this are skipped.
+    floor: u64,
+    is_fetching: bool,
+    last_fetch: Option<(Instant, u64)>,
+    /// Kept for good: further fetches would only carry the counter into others' old ranges.
+    went_back: Option<Error>,
+}
+
+impl Shared {
+    #[inline]
+    fn take(self: &Arc<Self>, most: u64) -> Option<Range<u64>> {
+        let mut first = self.next.load(Relaxed);
+        loop {
+            let end = self.limit.load(Acquire).min(first + most);
+            if first >= end {
+                first = self.restock()?;
+                continue;
+            }
+            match self.next.compare_exchange_weak(first, end, Relaxed, Relaxed) {
+                Ok(_) => return Some(first..end),
+                Err(moved) => first = moved,
+            }
+        }
+    }
+
+    async fn take_or_wait(self: &Arc<Self>, most: u64) -> Result<Range<u64>> {
+        self.attempts.wait_for(|| self.take(most)).await
+    }
+
+    /// Raises the limit if the stock allows, and gives the number to try next.
+    #[cold]
+    fn restock(self: &Arc<Self>) -> Option<u64> {
+        let mut stock = self.stock();
+        let (next, limit) = (self.next.load(Relaxed), self.limit.load(Relaxed));
+        if next < limit {
+            return Some(next);
+        }
+        if limit < stock.end {
+            self.limit.store(stock.end, Release);
+            self.start_fetch(&mut stock);
+            return Some(next);
+        }
+        let Some(Range { start, end }) = stock.spare.take() else {
+            self.start_fetch(&mut stock);
+            return None;
+        };
+        let start = stock.floor.clamp(start, end);
+        stock.end = end;
+        self.next.store(start, Relaxed);
+        self.limit.store(start + (end - start) / 4, Release);
+        Some(start)
+    }
+
+    fn start_fetch(self: &Arc<Self>, stock: &mut Stock) {
+        if let Some(error) = &stock.went_back {
+            return self.attempts.report(&Err(error.clone()));
+        }
+        if stock.is_fetching || stock.spare.is_some() {
+            return;
+        }
+        let wanted = stock.last_fetch.map_or(0, |(time, size)| next_size(size, time.elapsed()));
+        let size = wanted.clamp(*self.settings.sizes.start(), *self.settings.sizes.end());
+        stock.is_fetching = true;
+        stock.last_fetch = Some((Instant::now(), size));
+        self.settings.runtime.spawn(fetch(Arc::downgrade(self), size));
+    }
+
+    /// Stocks a fetched range, and says whether the fetch is over.
+    fn receive(&self, fetched: Result<Range<u64>>) -> bool {
+        let mut stock = self.stock();
+        let result = fetched.and_then(|range| {
+            if range.start < stock.end {
+                let name = self.settings.counter.0.text.clone();
+                let error = Error::WentBack { name, seen: stock.end - 1 };
+                return Err(stock.went_back.insert(error).clone());
+            }
+            stock.spare = Some(range);
+            Ok(())
+        });
+        stock.is_fetching = result.as_ref().is_err_and(Error::is_transient);
+        if result.is_err() && !stock.is_fetching {
+            // A refusal is no sign of demand.
+            stock.last_fetch = None;
+        }
+        self.attempts.report(&result);
+        !stock.is_fetching
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().expect("nothing panics under this lock")
+    }
+}
+
+/// Reserves the spare range, trying through an outage for as long as the generator lives.
+async fn fetch(generator: Weak<Shared>, size: u64) {
+    while let Some(shared) = generator.upgrade() {
+        if shared.receive(shared.settings.reserve(size).await) {
+            return;
+        }
+        drop(shared);
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The size that would last [`RANGE_LIFE`], given that `size` lasted `life`. It at most doubles,
+/// so a short burst cannot waste much more than it used.
+fn next_size(size: u64, life: Duration) -> u64 {
+    (size as f64 * RANGE_LIFE.div_duration_f64(life).min(2.0)) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_follow_demand() {
+        assert_eq!(next_size(1000, Duration::ZERO), 2000);
+        assert_eq!(next_size(1000, RANGE_LIFE), 1000);
+        assert_eq!(next_size(1000, RANGE_LIFE * 4), 250);
+    }
+}
