@@ -3,6 +3,8 @@
 //! This crate serves the `zabra` binary. Applications use a ZooKeeper client, or `zabra-quic`.
 
 #[doc(hidden)]
+pub mod import;
+#[doc(hidden)]
 pub mod jute;
 mod port;
 #[doc(hidden)]
