@@ -38,7 +38,7 @@ pub struct ClientArgs {
     /// Reach servers beyond loopback without checking who they are
     #[arg(long, env = "ZABRA_INSECURE", global = true, help_heading = HEADING)]
     #[arg(value_parser = switch)]
-    insecure: bool,
+    pub insecure: bool,
     /// How long the ensemble keeps this client's locks and nodes once it stops hearing from it
     #[arg(long, env = "ZABRA_SESSION_TIMEOUT", global = true, help_heading = HEADING)]
     #[arg(value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]

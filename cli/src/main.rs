@@ -46,6 +46,7 @@ subcommands! {
     Status(commands::status::ShowStatus),
     Backup(commands::backup::Backup),
     Restore(commands::backup::Restore),
+    Import(commands::import::Import),
     Inspect(commands::inspect::Inspect),
     Bench(commands::bench::Bench),
     Completions(commands::completions::Completions),
@@ -67,6 +68,7 @@ subcommands! {
     Queue(commands::queue::Queues),
 
     // IDs.
+    Id(commands::id::Id),
 
     // Naming.
     Naming(commands::naming::Naming),

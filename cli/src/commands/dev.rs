@@ -42,8 +42,11 @@ pub struct Dev {
 }
 
 /// The services on `--http`. Each adds its routes here.
-async fn services(_client: &Client) -> Result<Router> {
+async fn services(client: &Client, http: SocketAddr) -> Result<Router> {
     let router = Router::new();
+    ensure!(http.ip().is_loopback(), "`zabra dev` has no logins; give --http a loopback address");
+    let ids = zabra_id::service::Service::new(client).routes(http)?;
+    let router = router.merge(ids.ids).nest("/ids", ids.monitoring);
     Ok(router)
 }
 
@@ -121,7 +124,7 @@ impl Dev {
         let addresses: Vec<_> = self.addresses().map(|address| address.to_string()).collect();
         let addresses = addresses.join(",");
         let client = Quic::new()?.client(&addresses).connect().await?;
-        let mut router = services(&client).await?;
+        let mut router = services(&client, self.http).await?;
         for (id, server) in (1..).zip(servers) {
             router = router.nest(&format!("/servers/{id}"), admin::router(server));
         }

@@ -6,6 +6,8 @@ pub mod completions;
 pub mod config;
 pub mod dev;
 pub mod elect;
+pub mod id;
+pub mod import;
 pub mod init;
 pub mod inspect;
 pub mod lock;
