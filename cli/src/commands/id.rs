@@ -185,8 +185,10 @@ impl Serve {
             tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
-            served = serving.with_graceful_shutdown(stop) => Ok(served?),
-            () = overdue => Ok(()),
+            served = serving.with_graceful_shutdown(stop) => served?,
+            () = overdue => {}
         }
+        routes.leases.release();
+        Ok(())
     }
 }

@@ -59,6 +59,10 @@ pub(super) struct Generators {
 }
 
 impl Generators {
+    pub fn close(&self, kind: Kind) {
+        self.by_kind[kind as usize].write().expect("never poisoned").clear();
+    }
+
     fn get(&self, kind: Kind, name: &str) -> Option<Arc<Entry>> {
         self.by_kind[kind as usize].read().expect("never poisoned").get(name).cloned()
     }

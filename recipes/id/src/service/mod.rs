@@ -14,12 +14,12 @@ mod metrics;
 mod refusal;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use axum::Router;
 use zabra_core::Client;
 
-use self::generators::Generators;
+use self::generators::{Generators, Kind};
 use self::metrics::Metrics;
 use crate::{Error, Result};
 
@@ -42,6 +42,22 @@ pub struct Routes {
     pub ids: Router,
     /// `/health` and `/metrics`.
     pub monitoring: Router,
+    /// The worker ids that the routes lease.
+    pub leases: Leases,
+}
+
+/// The worker ids of a service's snowflakes.
+#[derive(Debug)]
+pub struct Leases(Weak<Shared>);
+
+impl Leases {
+    /// Gives them back with their unused time. Call it between the last request and
+    /// [`Client::close`]: a server's tasks can keep the routes alive a little longer than that.
+    pub fn release(self) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.generators.close(Kind::Snowflake);
+        }
+    }
 }
 
 struct Shared {
@@ -112,6 +128,7 @@ impl Service {
         let (generators, metrics) = (Generators::default(), Metrics::new());
         let shared = Arc::new(Shared { settings: self, generators, metrics });
         Ok(Routes {
+            leases: Leases(Arc::downgrade(&shared)),
             ids: handlers::ids().with_state(shared.clone()),
             monitoring: handlers::monitoring().with_state(shared),
         })

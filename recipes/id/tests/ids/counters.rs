@@ -61,9 +61,9 @@ async fn a_segment_rides_out_an_outage_and_a_lost_session() {
     cable.cut();
     assert_eq!(orders.next_batch(170).await.unwrap(), Vec::from_iter(31..=200));
     assert_eq!(orders.try_next(), None);
-    ensemble.expire(&client).await;
     cable.mend();
-    assert!(orders.next().await.unwrap() > 200);
+    ensemble.expire(&client).await;
+    assert!(orders.next_batch(500).await.unwrap()[0] > 200);
 }
 
 #[tokio::test]

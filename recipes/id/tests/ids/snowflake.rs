@@ -97,11 +97,12 @@ async fn a_holder_that_lost_its_lease_unawares_stays_below_its_successor() {
     let clock = Clock::at(HOUR);
     let former = clock.generator(&client, one_worker());
     let mut ids = vec![former.next().await.unwrap()];
-    let successor = Clock::at(HOUR).generator(&ensemble.client().await, one_worker());
+    let other = ensemble.client().await;
+    let successor = Clock::at(HOUR).generator(&other, one_worker());
     assert!(matches!(successor.next().await, Err(Error::NoFreeWorker { workers: 1, .. })));
 
     cable.cut();
-    ensemble.expire(&client).await;
+    other.delete("/zabra/id/snowflake/events/holders/0").await.unwrap();
     let first_of_successor = successor.next().await.unwrap();
     for now in HOUR..HOUR + 60_000 {
         clock.set(now);
@@ -112,6 +113,7 @@ async fn a_holder_that_lost_its_lease_unawares_stays_below_its_successor() {
 
     cable.mend();
     assert!(matches!(former.next().await, Err(Error::NoFreeWorker { .. })));
+    ensemble.expire(&client).await;
     drop(successor);
     eventually("the worker id to come back", async || former.try_next().is_some()).await;
 }
@@ -168,11 +170,21 @@ async fn a_crowd_can_lease_every_worker_id_at_once() {
 }
 
 #[tokio::test]
-async fn five_thousand_generators_in_turn_share_1024_worker_ids() {
+async fn more_generators_than_worker_ids_work_in_turn() {
+    generators_in_turn(1100).await;
+}
+
+#[tokio::test]
+#[ignore = "makes 15,000 writes, one after another"]
+async fn five_thousand_generators_work_in_turn() {
+    generators_in_turn(5000).await;
+}
+
+async fn generators_in_turn(count: usize) {
     let ensemble = Ensemble::start(1).await;
     let client = ensemble.client().await;
     let mut ids = Vec::new();
-    for _ in 0..5000 {
+    for _ in 0..count {
         ids.extend(Snowflake::new(&client, "jobs").next_batch(3).await.unwrap());
     }
     let last = Layout::STANDARD.decode(ids[ids.len() - 1]).unwrap();
