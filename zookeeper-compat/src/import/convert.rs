@@ -21,7 +21,10 @@ pub(super) fn sessions(tree: &Tree) -> BTreeMap<SessionId, Duration> {
     tree.sessions.iter().map(session).collect()
 }
 
-pub(super) fn nodes(tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<ImageNode>> {
+pub(super) fn nodes(mut tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<ImageNode>> {
+    // It lists the old ensemble's servers, and Curator would follow it back to them. Each server
+    // also stamps it with a time of its own.
+    tree.nodes.remove("/zookeeper/config");
     let is_orphan =
         |path: &&String| path::parent(path).is_some_and(|p| !tree.nodes.contains_key(p));
     if let Some(path) = tree.nodes.keys().filter(is_orphan).min() {
@@ -44,7 +47,7 @@ pub(super) fn nodes(tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<ImageN
     Ok(nodes)
 }
 
-fn convert(path: String, mut node: Node) -> Result<ImageNode> {
+fn convert(path: String, node: Node) -> Result<ImageNode> {
     let Some(acl) = node.acl else {
         return Err(ImportError::Inconsistent { path, flaw: "has no ACL" });
     };
@@ -59,10 +62,6 @@ fn convert(path: String, mut node: Node) -> Result<ImageNode> {
     };
     if let Some(reason) = excess {
         return Err(ImportError::Unsupported { path, reason });
-    }
-    // It lists the old ensemble's servers, and Curator would follow it back to them.
-    if path == "/zookeeper/config" {
-        node.data = Some(Bytes::new());
     }
     // Counters that have passed 2^31 are negative there.
     let count = |counter: i32| u64::from(counter.cast_unsigned());

@@ -65,6 +65,9 @@ pub enum Damage {
     /// A snapshot does not match its checksum.
     #[error("its checksum is wrong")]
     Checksum,
+    /// It is the newest snapshot, and an older one may lack writes that no log holds.
+    #[error("it is unreadable, and the logs cannot be shown to hold all that it did")]
+    Irreplaceable,
     /// The log record at this offset is not as it was written.
     #[error("the record at byte {0} is corrupt")]
     Record(usize),

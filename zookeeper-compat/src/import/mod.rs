@@ -45,7 +45,7 @@ pub struct Source {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Imported {
-    /// Every node, in no order.
+    /// Every node but `/zookeeper/config`, in no order.
     pub nodes: Vec<ImageNode>,
     /// The sessions that were open, with their timeouts.
     pub sessions: BTreeMap<SessionId, Duration>,
@@ -95,6 +95,11 @@ impl Source {
         }
 
         let is_verified = replay.matches_digest();
+        // Within an epoch the zxids show that the log is whole. Across epochs only the digest
+        // does: a follower that was sent a snapshot never logged what came before it.
+        if is_verified.is_none() && file.zxid.epoch() < newest.zxid.epoch() {
+            return Err(newest.damaged(Damage::Irreplaceable));
+        }
         if is_verified == Some(false) {
             if !self.ignores_digest {
                 return Err(ImportError::DigestMismatch { zxid: replay.zxid });

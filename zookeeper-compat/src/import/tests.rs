@@ -178,6 +178,5 @@ fn warns_of_what_loses_its_effect() {
 #[test]
 fn forgets_the_old_ensembles_addresses() {
     let nodes = with_node("/zookeeper/config", b"server.1=old:2888:3888", "world").0.unwrap();
-    let config = nodes.iter().find(|node| node.path == "/zookeeper/config").unwrap();
-    assert_eq!(config.data.as_deref(), Some(&b""[..]));
+    assert!(nodes.iter().all(|node| node.path != "/zookeeper/config"));
 }

@@ -94,6 +94,10 @@ fn assert_matches_zookeeper(name: &str, imported: &Imported) {
     let expected = fs::read(sample_dir(name).join("expected.json")).unwrap();
     let mut expected: Value = serde_json::from_slice(&expected).unwrap();
     let expected: &mut Map<_, _> = expected["nodes"].as_object_mut().unwrap();
+    // That node is left out, and so is not counted as a child.
+    expected.remove("/zookeeper/config");
+    expected["/zookeeper"]["stat"]["numChildren"] = 1.into();
+    expected["/zookeeper"]["stat"]["cversion"] = (-1).into();
     for node in &imported.nodes {
         let (found, from) = (describe(node, &imported.nodes), &imported.snapshot);
         assert_eq!(Some(found), expected.remove(&node.path), "{name}: {} of {from:?}", node.path);
@@ -149,6 +153,18 @@ fn a_damaged_snapshot_is_refused_if_nothing_older_can_stand_in() {
         edit(snapshot, |bytes| bytes[1000] ^= 1);
         assert!(matches!(copy.read(), Err(ImportError::Damaged { file, .. }) if file == *snapshot));
     }
+}
+
+#[test]
+fn a_damaged_snapshot_of_a_later_epoch_is_passed_over_only_with_a_digest() {
+    let read = |name| {
+        let copy = Copy::of(name);
+        fs::write(copy.0.path().join("snapshot.200000000"), "").unwrap();
+        copy.read()
+    };
+    assert_matches_zookeeper("fuzzy", &read("fuzzy").unwrap());
+    let refused = read("no-digest");
+    assert!(matches!(refused, Err(ImportError::Damaged { damage: Damage::Irreplaceable, .. })));
 }
 
 #[test]
