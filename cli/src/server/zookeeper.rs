@@ -143,3 +143,28 @@ fn own_settings(keys: &BTreeMap<String, String>) -> Result<Settings> {
     }
     Ok(root.try_into()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_port_opens_unasked_only_where_it_undoes_no_protection() {
+        let (loopback, network) = ("127.0.0.1:2181", "10.0.0.1:2181");
+        for (enabled, has_zoo_cfg, address, is_insecure, needs_certificates, opens) in [
+            (None, false, loopback, false, false, true),
+            (None, false, network, false, false, false),
+            (None, false, network, true, false, true),
+            (None, true, network, false, false, true),
+            (None, true, loopback, true, true, false),
+            (Some(true), false, network, false, true, true),
+            (Some(false), true, loopback, true, false, false),
+        ] {
+            let from_zoo_cfg = has_zoo_cfg.then(PortConfig::default);
+            let settings = ZooKeeper { enabled, from_zoo_cfg, ..ZooKeeper::default() };
+            let config =
+                settings.into_config(address.parse().unwrap(), is_insecure, needs_certificates);
+            assert_eq!(config.is_some(), opens, "{enabled:?} {has_zoo_cfg} {address}");
+        }
+    }
+}

@@ -10,6 +10,7 @@ use crate::support::{PATIENCE, Process, Run, eventually, free_ports, zabra};
 
 const GET_DATA: i32 = 4;
 const CREATE: i32 = 1;
+const SET_WATCHES: i32 = 101;
 const EPHEMERAL: i32 = 1;
 
 /// A server with a directory of its own.
@@ -207,6 +208,21 @@ fn a_session_survives_an_oversized_packet_and_resumes_only_by_right() {
         (resumed.call(&get(1, "/fits")), resumed.call(&get(2, "/over"))),
         (Some(0), Some(-101))
     );
+}
+
+#[test]
+fn a_packet_restores_more_watches_than_fit_in_the_sessions_window() {
+    let server = Server::alone("4lw.commands.whitelist=mntr");
+    let mut session = Session::open(server.port, 60_000);
+    let paths: Vec<_> = (0..5000).map(|number| format!("/{number}")).collect();
+    let restore = packet(|out| {
+        out.int(-8).int(SET_WATCHES).long(0).int(0);
+        out.vector(&paths, |out, path| _ = out.string(path)).int(0);
+    });
+    assert_eq!(session.call(&restore), Some(0));
+    assert!(ask(server.port, "mntr").unwrap().contains("\nzk_watch_count\t5000\n"));
+    session.stream.write_all(&create(1, "/4999", b"", 0)).unwrap();
+    assert_eq!([session.reply(), session.reply()], [Some((-1, 0)), Some((1, 0))]);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use zabra_core::protocol::{Farewell, Reply, Response};
-use zabra_core::server::{Responses, Submitter};
+use zabra_core::protocol::{Farewell, Reply, Request, Response};
+use zabra_core::server::{Gone, Responses, Submitter};
 
 use super::census::{Latency, Ticket};
 use super::connection::Hangup;
@@ -79,7 +79,7 @@ async fn inbound(
             if !batch.awaited.is_empty() {
                 owe.send((batch.awaited, arrived)).map_err(|_| Hangup::Stopping)?;
             }
-            if submitter.submit(batch.requests).await.is_err() || next == Next::Finish {
+            if submit(&submitter, batch.requests).await.is_err() || next == Next::Finish {
                 // The other direction ends the connection, once it has sent what is left.
                 return std::future::pending().await;
             }
@@ -97,6 +97,15 @@ async fn inbound(
             return Err(Hangup::Closed);
         }
     }
+}
+
+/// One packet that restores watches can hold many batches' worth of requests.
+async fn submit(submitter: &Submitter, requests: Vec<Request>) -> Result<(), Gone> {
+    let mut requests = requests.into_iter();
+    while requests.len() > MAX_BATCH_REQUESTS {
+        submitter.submit(requests.by_ref().take(MAX_BATCH_REQUESTS).collect()).await?;
+    }
+    submitter.submit(requests.collect()).await
 }
 
 /// Moves whole packets from `input` to `batch`, and counts them.

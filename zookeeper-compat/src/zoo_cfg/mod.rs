@@ -274,7 +274,11 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
     port.max_connections_per_address =
         take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;
     if let Some(setting) = file.take("4lw.commands.whitelist") {
-        port.whitelist = Whitelist::of(setting.value.split(','));
+        let names = setting.value.split(',').map(str::trim);
+        if !names.clone().all(|name| name == "*" || name.chars().all(|c| c.is_ascii_alphabetic())) {
+            return Err(setting.expected("`*`, or words with commas between them"));
+        }
+        port.whitelist = Whitelist::of(names);
     }
     if lines.len() > 1 {
         port.membership = lines.iter().map(|line| format!("{line}\n")).collect();

@@ -124,6 +124,7 @@ fn a_wrong_line_is_named_with_its_remedy() {
         ("datadir=/other", "contradicts `dataDir` on line 4"),
         ("dataDir=C:\\users", "backslash"),
         ("maxClientCnxns\u{a0}5", "type the line again"),
+        ("4lw.commands.whitelist=ruok mntr", "words with commas"),
         ("server.4=four:2888", "HOST:PORT:PORT"),
         ("server.4=a:1:2|b:1:2", "keep one"),
         ("server.x=a:1:2", "the server's number"),
