@@ -101,6 +101,7 @@ impl Resolver {
         Ok(wanted.next().await.ok_or(ClientError::Closed)?)
     }
 
+    #[inline]
     pub(crate) fn generation(&self) -> u64 {
         self.generation.load(Ordering::Acquire)
     }

@@ -1,5 +1,7 @@
 //! Weighted sampling in constant time, by Walker's alias method.
 
+use std::hint::select_unpredictable;
+
 /// Columns of equal height, each shared by its own index and at most one other.
 pub(super) struct Alias(Vec<Column>);
 
@@ -31,9 +33,10 @@ impl Alias {
     }
 
     /// The index that 64 random bits stand for.
+    #[inline]
     pub fn sample(&self, random: u64) -> usize {
         let index = (((random >> 32) * self.0.len() as u64) >> 32) as usize;
         let Column { own, other } = self.0[index];
-        if (random as u32) < own { index } else { other as usize }
+        select_unpredictable((random as u32) < own, index, other as usize)
     }
 }

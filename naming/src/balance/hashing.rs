@@ -52,6 +52,7 @@ impl Slots {
     }
 
     /// The index of the claimant that has `key`. There must be one at least.
+    #[inline]
     pub fn owner_of(&self, key: &[u8]) -> usize {
         let slot = hash(key) as usize % SLOTS;
         match self.owners[slot].load(Ordering::Relaxed) {
@@ -81,12 +82,14 @@ impl Slots {
 }
 
 /// FNV-1a, mixed. The standard library's hashers may differ between releases.
+#[inline]
 fn hash(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     mix(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))
 }
 
 /// The finaliser of SplitMix64.
+#[inline]
 fn mix(mut value: u64) -> u64 {
     value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -20,6 +20,7 @@ impl Ejection {
     }
 
     /// How many ejections there have been.
+    #[inline]
     pub fn count(&self) -> u64 {
         self.count.load(Ordering::Acquire)
     }
@@ -46,18 +47,22 @@ impl Health {
         Self { active, failures_in_a_row, ejected_until: Mutex::new(None), ejection }
     }
 
+    #[inline]
     pub fn active(&self) -> u64 {
         self.active.load(Ordering::Relaxed).into()
     }
 
+    #[inline]
     pub fn begin_call(&self) {
         self.active.fetch_add(1, Ordering::Relaxed);
     }
 
+    #[inline]
     pub fn end_call(&self) {
         self.active.fetch_sub(1, Ordering::Relaxed);
     }
 
+    #[inline]
     pub fn succeed(&self) {
         // Reading first keeps the cache line shared between cores while all is well.
         if self.failures_in_a_row.load(Ordering::Relaxed) > 0 {

@@ -92,9 +92,9 @@ impl Balancer {
     ///
     /// # Errors
     /// [`Error::NoInstance`].
+    #[inline]
     pub fn pick(&self) -> Result<Pick> {
-        let table = self.table()?;
-        Ok(self.lend(table.choose(|| self.turn.fetch_add(1, Ordering::Relaxed))))
+        self.lend(|table| table.choose(|| self.turn.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// Picks an instance by consistent hashing, whatever the strategy.
@@ -104,9 +104,9 @@ impl Balancer {
     ///
     /// # Errors
     /// [`Error::NoInstance`].
+    #[inline]
     pub fn pick_by_key(&self, key: impl AsRef<[u8]>) -> Result<Pick> {
-        let table = self.table()?;
-        Ok(self.lend(table.owner_of(key.as_ref())))
+        self.lend(|table| table.owner_of(key.as_ref()))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {
@@ -114,24 +114,26 @@ impl Balancer {
         Self { table: ArcSwap::default(), ..self }
     }
 
-    fn lend(&self, target: &Arc<Target>) -> Pick {
-        Pick::new(target, self.policy.strategy == Strategy::LeastActive)
-    }
-
-    /// The current table, which is not empty.
+    /// `choose` gets the current table, unless that is empty.
     #[inline]
-    fn table(&self) -> Result<Guard<Arc<Table>>> {
+    fn lend(&self, choose: impl FnOnce(&Table) -> &Arc<Target>) -> Result<Pick> {
         let mut table = self.table.load();
         if !table.is_current(self.stamp()) {
             table = self.rebuild();
         }
         if table.is_empty() {
-            return Err(Error::NoInstance { service: self.resolver.service.to_string() });
+            return Err(self.no_instance());
         }
-        Ok(table)
+        Ok(Pick::new(choose(&table), self.policy.strategy == Strategy::LeastActive))
+    }
+
+    #[cold]
+    fn no_instance(&self) -> Error {
+        Error::NoInstance { service: self.resolver.service.to_string() }
     }
 
     /// Rises with each new list and each ejection.
+    #[inline]
     fn stamp(&self) -> u64 {
         self.resolver.generation() + self.policy.ejection.count()
     }
@@ -169,6 +171,7 @@ pub struct Pick {
 }
 
 impl Pick {
+    #[inline]
     fn new(target: &Arc<Target>, is_counted: bool) -> Self {
         if is_counted {
             target.health.begin_call();
@@ -185,12 +188,14 @@ impl Pick {
 impl Deref for Pick {
     type Target = Instance;
 
+    #[inline]
     fn deref(&self) -> &Instance {
         &self.target.instance
     }
 }
 
 impl Drop for Pick {
+    #[inline]
     fn drop(&mut self) {
         let health = &self.target.health;
         if self.is_counted {

@@ -1,5 +1,6 @@
 //! The instances that may be picked for now, with their weights, laid out for quick picks.
 
+use std::hint::select_unpredictable;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -120,11 +121,13 @@ impl Table {
         self.stamp == Some(stamp) && self.outdated_at.is_none_or(|at| Instant::now() < at)
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.candidates.is_empty()
     }
 
     /// The table must not be empty.
+    #[inline]
     pub fn choose(&self, next_turn: impl FnOnce() -> usize) -> &Arc<Target> {
         let index = match &self.chooser {
             Chooser::Random(alias) => alias.sample(fastrand::u64(..)),
@@ -135,6 +138,7 @@ impl Table {
     }
 
     /// The table must not be empty.
+    #[inline]
     pub fn owner_of(&self, key: &[u8]) -> &Arc<Target> {
         let slots =
             self.slots.get_or_init(|| Slots::new(claimants(&self.candidates, &self.weights)));
@@ -142,15 +146,17 @@ impl Table {
     }
 
     /// `first` or a random other. Ties go to `first`, so idle instances are picked by weight.
+    #[inline]
     fn less_active(&self, first: usize) -> usize {
         let active = |index: usize| self.candidates[index].health.active();
         let count = self.candidates.len();
         if active(first) == 0 || count == 1 {
             return first;
         }
-        let second = (first + fastrand::usize(1..count)) % count;
+        let other = fastrand::usize(..count - 1);
+        let second = other + usize::from(other >= first);
         let load = |index, other: usize| active(index) * u64::from(self.weights[other]);
-        if load(second, first) < load(first, second) { second } else { first }
+        select_unpredictable(load(second, first) < load(first, second), second, first)
     }
 
     fn target_for(&self, instance: &Arc<Instance>, policy: &Policy) -> Arc<Target> {
