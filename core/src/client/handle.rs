@@ -23,7 +23,7 @@ const MAX_QUEUED_BYTES: usize = MAX_QUEUED_REQUESTS * MIN_CHARGE;
 /// A connection to an ensemble. Clones are cheap, and share one session.
 ///
 /// The client moves between servers by itself, and opens a new session when one expires. Calls
-/// only wait through all that; see [`Session`] for work that must not outlive one session.
+/// only wait through all that; see [`Session`](crate::Session) for work that must not outlive one.
 ///
 /// A call is issued when it is awaited or its `send` is called, and takes effect in that order.
 ///
