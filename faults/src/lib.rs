@@ -9,9 +9,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use tokio::task::block_in_place;
 
 use crate::lab::Lab;
+use crate::nemesis::Fault;
 use crate::workload::Workload;
 
 /// How long the ensemble may take to serve again once the faults are lifted.
@@ -32,6 +34,9 @@ pub struct Plan {
     /// How often to go through every kind of fault
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Only these faults
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Fault>,
     /// Picks the order of the faults and their victims. Timing still differs between runs
     #[arg(long)]
     seed: Option<u64>,
@@ -59,13 +64,15 @@ async fn exercise(plan: &Plan, lab: &mut Lab) -> Result<()> {
     lab.restore()?;
     let first_epoch = converge(lab).await?.epoch;
     let workload = Workload::start(lab, &mut random).await?;
+    let faults = if plan.only.is_empty() { Fault::value_variants() } else { &plan.only };
     for _ in 0..plan.rounds {
-        nemesis::round(lab, &workload, &mut random).await?;
+        nemesis::round(lab, &workload, faults, &mut random).await?;
     }
     let record = workload.finish().await?;
     let last = converge(lab).await?;
     lab.check_alive()?;
-    ensure!(last.epoch > first_epoch, "no fault cost a leader its role, so none had any effect");
+    let had_effect = last.epoch > first_epoch || !plan.only.is_empty();
+    ensure!(had_effect, "no leader lost its role, so the faults did not take");
     ensure!(record.grants > 1, "the lock never changed hands");
 
     let picture = lab.directory().join("history.html");

@@ -11,44 +11,36 @@ use crate::RECOVERY_TIME;
 use crate::lab::{CLIENTS, Lab, ip};
 use crate::workload::Workload;
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Fault {
     KillLeader,
     KillAll,
     PauseLeader,
-    /// Its clients still reach it.
+    /// The leader reaches no server, but its clients reach it
     IsolateLeader,
-    /// It is heard, and hears nobody, clients included.
+    /// The leader is heard, and hears nobody
     DeafenLeader,
-    /// It hears all, and no server hears it.
+    /// The leader hears all, and no server hears it
     MuteLeader,
-    /// It reaches one voter, which reaches the rest.
+    /// The leader reaches one voter, which reaches the rest
     BridgeLeader,
-    /// The observers stay with it.
+    /// The leader is split off with a minority and the observers
     LeaderInMinority,
+    /// A fifth of all packets to servers are lost
     LosePackets,
-    /// For longer than the short sessions last.
+    /// No server hears clients, for longer than the short sessions last
     CutClients,
     KillFollowerThenLeader,
 }
 
-const FAULTS: [Fault; 11] = [
-    Fault::KillLeader,
-    Fault::KillAll,
-    Fault::PauseLeader,
-    Fault::IsolateLeader,
-    Fault::DeafenLeader,
-    Fault::MuteLeader,
-    Fault::BridgeLeader,
-    Fault::LeaderInMinority,
-    Fault::LosePackets,
-    Fault::CutClients,
-    Fault::KillFollowerThenLeader,
-];
-
-/// Goes through every fault once, in random order.
-pub async fn round(lab: &mut Lab, workload: &Workload, random: &mut Rng) -> Result<()> {
-    let mut faults = FAULTS;
+/// Goes through `faults` in random order.
+pub async fn round(
+    lab: &mut Lab,
+    workload: &Workload,
+    faults: &[Fault],
+    random: &mut Rng,
+) -> Result<()> {
+    let mut faults = faults.to_vec();
     random.shuffle(&mut faults);
     for fault in faults {
         let leader = leader(lab).await?;
@@ -58,7 +50,7 @@ pub async fn round(lab: &mut Lab, workload: &Workload, random: &mut Rng) -> Resu
         let (began, lasts) = (Instant::now(), Duration::from_millis(random.u64(1500..3000)));
         let during = if fault.leaves_a_majority() {
             workload.next_write().await.with_context(|| format!("stuck during {fault:?}"))?;
-            format!(", a write after {:.0?}", began.elapsed())
+            format!(", a write after {} ms", began.elapsed().as_millis())
         } else {
             String::new()
         };
@@ -67,8 +59,8 @@ pub async fn round(lab: &mut Lab, workload: &Workload, random: &mut Rng) -> Resu
         let lifted = Instant::now();
         workload.next_write().await.with_context(|| format!("stuck after {fault:?}"))?;
         println!(
-            "{fault:?}: leader {leader}{during}; lifted, a write after {:.0?}",
-            lifted.elapsed()
+            "{fault:?}: leader {leader}{during}; lifted, a write after {} ms",
+            lifted.elapsed().as_millis()
         );
         // Some servers are still catching up when the next fault comes.
         tokio::time::sleep(Duration::from_millis(random.u64(..600))).await;

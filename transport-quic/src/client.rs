@@ -121,7 +121,7 @@ impl Transport for Quic {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
         let dialer =
             Dialer { security: &self.security, tls: self.tls.fresh().await, paths: &self.paths };
-        dialer.dial(address, |target| self.endpoint_for(target)).await
+        Ok(Box::new(dialer.dial(address, |target| self.endpoint_for(target)).await?))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
@@ -18,25 +19,42 @@ use crate::verify::name_in;
 
 pub(crate) struct QuicConnection {
     connection: quinn::Connection,
-    probe: Option<Probe>,
+    probe: Option<Arc<Probe>>,
+    probes_as_it_sends: bool,
     /// Whether a CA vouched for the other side's certificate, if it showed one.
     is_verified: bool,
 }
 
 impl QuicConnection {
     pub fn new(connection: quinn::Connection, probe: Option<Probe>, is_verified: bool) -> Self {
-        Self { connection, probe, is_verified }
+        Self { connection, probe: probe.map(Arc::new), probes_as_it_sends: false, is_verified }
+    }
+
+    /// Beyond loopback, Linux refuses six datagrams and then only one a second. A busy link would
+    /// spend those six on its own packets, so a link between servers sends probes among them.
+    pub fn between_servers(mut self) -> Self {
+        self.probes_as_it_sends = !self.remote_address().ip().is_loopback();
+        self
+    }
+
+    fn halves(&self, (stream, receive): (SendStream, RecvStream)) -> (Reader, Writer) {
+        if stream.id().index() == 0 {
+            // This fails only on a stream that has ended, which its first write reports.
+            let _ = stream.set_priority(1);
+        }
+        let probe = self.probe.clone().filter(|_| self.probes_as_it_sends);
+        (Box::new(Receiving(receive)), Box::new(Sending { stream, probe }))
     }
 }
 
 #[async_trait]
 impl Connection for QuicConnection {
     async fn open(&self) -> io::Result<(Reader, Writer)> {
-        self.connection.open_bi().await.map(halves).map_err(|error| explain(&error))
+        Ok(self.halves(self.connection.open_bi().await.map_err(|error| explain(&error))?))
     }
 
     async fn accept(&self) -> io::Result<(Reader, Writer)> {
-        self.connection.accept_bi().await.map(halves).map_err(|error| explain(&error))
+        Ok(self.halves(self.connection.accept_bi().await.map_err(|error| explain(&error))?))
     }
 
     fn remote_address(&self) -> SocketAddr {
@@ -49,20 +67,12 @@ impl Connection for QuicConnection {
     }
 
     fn is_refused(&self) -> bool {
-        self.probe.as_ref().is_some_and(Probe::is_refused)
+        self.probe.as_deref().is_some_and(Probe::is_refused)
     }
 
     fn close(&self) {
         self.connection.close(0u32.into(), b"");
     }
-}
-
-fn halves((send, receive): (SendStream, RecvStream)) -> (Reader, Writer) {
-    if send.id().index() == 0 {
-        // This fails only on a stream that has ended, which its first write reports.
-        let _ = send.set_priority(1);
-    }
-    (Box::new(Receiving(receive)), Box::new(Sending(send)))
 }
 
 /// Says why a connection ended and, where the user can act, what to do.
@@ -127,7 +137,10 @@ impl AsyncRead for Receiving {
     }
 }
 
-struct Sending(SendStream);
+struct Sending {
+    stream: SendStream,
+    probe: Option<Arc<Probe>>,
+}
 
 impl AsyncWrite for Sending {
     fn poll_write(
@@ -135,9 +148,14 @@ impl AsyncWrite for Sending {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        SendStream::poll_write(Pin::new(&mut self.0), context, bytes).map_err(|error| match error {
-            WriteError::ConnectionLost(cause) => explain(&cause),
-            other => other.into(),
+        if let Some(probe) = &self.probe {
+            probe.send();
+        }
+        SendStream::poll_write(Pin::new(&mut self.stream), context, bytes).map_err(|error| {
+            match error {
+                WriteError::ConnectionLost(cause) => explain(&cause),
+                other => other.into(),
+            }
         })
     }
 
@@ -146,6 +164,6 @@ impl AsyncWrite for Sending {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{ClientConfig, Endpoint};
-use zabra_core::transport::Connection;
 
 use crate::Security;
 use crate::connection::{QuicConnection, explain};
@@ -29,7 +28,7 @@ impl Dialer<'_> {
         &self,
         address: &str,
         endpoint_for: impl Fn(SocketAddr) -> io::Result<Endpoint>,
-    ) -> io::Result<Box<dyn Connection>> {
+    ) -> io::Result<QuicConnection> {
         let mut targets = resolve(address).await?;
         targets.retain(|target| self.security.allows(*target));
         fastrand::shuffle(&mut targets);
@@ -57,7 +56,7 @@ impl Dialer<'_> {
         &self,
         endpoint: io::Result<Endpoint>,
         target: SocketAddr,
-    ) -> io::Result<Box<dyn Connection>> {
+    ) -> io::Result<QuicConnection> {
         let endpoint = endpoint?;
         let mut config = ClientConfig::new(self.tls.clone());
         config.transport_config(self.paths.to(target));
@@ -77,11 +76,7 @@ impl Dialer<'_> {
             }
             connection = handshake => connection?,
         };
-        Ok(Box::new(QuicConnection::new(
-            connection,
-            Probe::new(target).ok(),
-            self.security.ca.is_some(),
-        )))
+        Ok(QuicConnection::new(connection, Probe::new(target).ok(), self.security.ca.is_some()))
     }
 }
 

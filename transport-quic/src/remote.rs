@@ -85,6 +85,12 @@ impl Probe {
     }
 
     pub fn is_refused(&self) -> bool {
+        self.send();
+        self.remote.tally.lock().unwrap().refusals > self.earlier_refusals
+    }
+
+    /// Sends a probe, unless one has just gone.
+    pub fn send(&self) {
         let mut tally = self.remote.tally.lock().unwrap();
         if tally.probed_at.is_none_or(|at| at.elapsed() >= MIN_PROBE_GAP) {
             tally.probed_at = Some(Instant::now());
@@ -92,7 +98,6 @@ impl Probe {
             tally.refusals += u64::from(is_refusal(self.remote.socket.send(&[0])));
             self.remote.collect(&mut tally);
         }
-        tally.refusals > self.earlier_refusals
     }
 
     /// Probes, ever less often, until the port is found closed.

@@ -73,7 +73,11 @@ impl Port {
         let probe = probe.filter(is_truthful);
         let finished = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await?;
         let connection = finished.map_err(|error| explain(&error))?;
-        Ok(Box::new(QuicConnection::new(connection, probe.filter(is_truthful), self.has_ca)))
+        let connection = QuicConnection::new(connection, probe.filter(is_truthful), self.has_ca);
+        Ok(Box::new(match self.callers {
+            Callers::Peers => connection.between_servers(),
+            Callers::Clients => connection,
+        }))
     }
 
     /// Refuses callers once full. From half full, a caller must first prove its address, so that

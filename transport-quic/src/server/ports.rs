@@ -239,6 +239,7 @@ impl Transport for PeerTransport {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
         let Ports { peers, security, .. } = &self.0;
         let dialer = Dialer { security, tls: peers.tls.last().to_peers, paths: &peers.paths };
-        dialer.dial(address, |_| Ok(peers.endpoint.clone())).await
+        let connection = dialer.dial(address, |_| Ok(peers.endpoint.clone())).await?;
+        Ok(Box::new(connection.between_servers()))
     }
 }
