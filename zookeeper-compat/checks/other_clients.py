@@ -107,8 +107,7 @@ def zk_cli(cluster: Cluster) -> None:
 def main() -> None:
     args = with_reference(command_line(__doc__)).parse_args()
     zabra = None if args.zookeeper else args.zabra
-    # zkCli.sh repeats no command, so a loaded machine must not cause an election under it.
-    with Cluster(zabra, settings={"zabra.timing.failure_timeout": "5s"}) as cluster:
+    with Cluster(zabra) as cluster:
         zk_cli(cluster)
         c_client(cluster)
         curator(cluster, zabra)

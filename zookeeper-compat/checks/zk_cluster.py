@@ -39,6 +39,8 @@ SETTINGS = {
     "tickTime": "2000",
     "initLimit": "10",
     "syncLimit": "5",
+    # Few of the clients' tests survive an election that only a loaded machine caused.
+    "zabra.timing.failure_timeout": "5s",
     "maxClientCnxns": "0",
     "admin.enableServer": "false",
     "4lw.commands.whitelist": "*",
