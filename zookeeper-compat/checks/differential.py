@@ -57,9 +57,7 @@ class Subject:
         elif reply.error == AUTH_FAILED:
             self.resume(index)
         # A reply follows the events of all earlier writes, so this collects them.
-        flushes = [
-            c.call(Op.EXISTS, string("/") + boolean(False)) for c in self.connections
-        ]
+        flushes = [c.call(Op.EXISTS, string("/") + boolean(False)) for c in self.connections]
         self.zxids.append(flushes[-1].zxid)
         events = [reply.events, *(flush.events for flush in flushes)]
         return seen | {
@@ -99,15 +97,12 @@ class Subject:
         return None
 
     def stat(self, body: Reader) -> dict[str, Any]:
-        czxid, mzxid, ctime, mtime, *versions, owner, length, children, pzxid = (
-            body.unpack("qqqqiiiqiiq")
+        czxid, mzxid, ctime, mtime, *versions, owner, length, children, pzxid = body.unpack(
+            "qqqqiiiqiiq"
         )
         return {
             "steps": [bisect_left(self.zxids, zxid) for zxid in (czxid, mzxid, pzxid)],
-            "sane_times": self.started_ms - 1
-            <= ctime
-            <= mtime
-            <= time.time() * 1000 + 1,
+            "sane_times": self.started_ms - 1 <= ctime <= mtime <= time.time() * 1000 + 1,
             "versions": versions,
             "owner": self.session_ids.index(owner),
             "sizes": (length, children),
@@ -119,9 +114,7 @@ class Subject:
             connection.close()
 
 
-def compare(
-    seed: int, steps: int, clusters: list[Cluster], tally: Counter[str]
-) -> bool:
+def compare(seed: int, steps: int, clusters: list[Cluster], tally: Counter[str]) -> bool:
     subjects = [Subject(cluster) for cluster in clusters]
     requests = Requests(seed)
     history: list[str] = []
@@ -156,9 +149,7 @@ def main() -> int:
         Cluster(args.zabra, 1, settings) as zabra,
     ):
         seeds = range(args.seed, args.seed + args.seeds)
-        agreed = sum(
-            compare(seed, args.steps, [zookeeper, zabra], tally) for seed in seeds
-        )
+        agreed = sum(compare(seed, args.steps, [zookeeper, zabra], tally) for seed in seeds)
     print(f"{agreed} of {args.seeds} seeds agree: {dict(tally)}")
     return 0 if agreed == args.seeds else 1
 

@@ -32,9 +32,7 @@ def main() -> int:
     command += [f"--ignore={tests / name}" for name in IGNORED]
     with tempfile.TemporaryDirectory(prefix="zabra-kazoo-") as scratch:
         # kazoo's harness takes settings from these variables.
-        env = {
-            k: v for k, v in os.environ.items() if k != "CI" and "ZOOKEEPER" not in k
-        }
+        env = {k: v for k, v in os.environ.items() if k != "CI" and "ZOOKEEPER" not in k}
         env |= {
             "ZABRA_BINARY": "" if args.zookeeper else str(args.zabra),
             "ZOOKEEPER_VERSION": "3.8.0",

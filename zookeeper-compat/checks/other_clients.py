@@ -97,9 +97,7 @@ def zk_cli(cluster: Cluster) -> None:
         text=True,
         timeout=PATIENCE,
     ).stdout
-    if missing := [
-        command for command, printed in ZK_CLI_SCRIPT if printed not in output
-    ]:
+    if missing := [command for command, printed in ZK_CLI_SCRIPT if printed not in output]:
         raise CheckError(f"{output}\nzkCli.sh gave no right answer to {missing}")
     print(f"zkCli.sh: {len(ZK_CLI_SCRIPT)} commands")
 

@@ -111,9 +111,7 @@ def main() -> None:
 
         eventually(
             "a replica",
-            lambda: any(
-                d.query("select pg_is_in_recovery()") == "t" for d in databases
-            ),
+            lambda: any(d.query("select pg_is_in_recovery()") == "t" for d in databases),
         )
         [primary] = [database for database in databases if database.is_primary()]
         [replica] = [database for database in databases if database is not primary]
@@ -121,21 +119,15 @@ def main() -> None:
 
         cluster.fail_over()
         primary.query("create table orders as select 42 as id")
-        eventually(
-            "replication", lambda: replica.query("select id from orders") == "42"
-        )
+        eventually("replication", lambda: replica.query("select id from orders") == "42")
         assert primary.is_primary() and not replica.is_primary()
         print("it still is after the ensemble's leader was killed")
 
         began = time.monotonic()
         primary.crash()
         eventually("the replica's promotion", replica.is_primary)
-        assert replica.query("update orders set id = id + 1 returning id").startswith(
-            "43"
-        )
-        print(
-            f"{replica.name} took over, with its data, in {time.monotonic() - began:.0f} s"
-        )
+        assert replica.query("update orders set id = id + 1 returning id").startswith("43")
+        print(f"{replica.name} took over, with its data, in {time.monotonic() - began:.0f} s")
 
 
 if __name__ == "__main__":

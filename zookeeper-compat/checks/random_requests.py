@@ -89,9 +89,7 @@ class Requests:
         ]
 
     def first(self) -> Request:
-        return Request(
-            0, Op.CREATE, string(self.root) + buffer(b"") + OPEN_ACL + int32(0)
-        )
+        return Request(0, Op.CREATE, string(self.root) + buffer(b"") + OPEN_ACL + int32(0))
 
     def next(self) -> Request:
         self.step += 1
@@ -134,9 +132,7 @@ class Requests:
 
     def mode(self, path: str) -> int | None:
         """The addWatch mode that this session uses on `path`; None for one-shot watches."""
-        return self.modes.setdefault(
-            (self.session, path), self.rng.choice([None] * 4 + [0, 1])
-        )
+        return self.modes.setdefault((self.session, path), self.rng.choice([None] * 4 + [0, 1]))
 
     def data(self) -> bytes:
         return buffer(self.rng.choice([None, b"", b"same", self.rng.randbytes(9)]))
@@ -178,18 +174,14 @@ class Requests:
         writes = creates + [Op.DELETE, Op.SET_DATA, Op.CHECK] * 2
         kinds = writes if op == Op.MULTI else [Op.GET_DATA, Op.GET_CHILDREN]
         body = b""
-        for step in self.rng.choices(
-            kinds, k=self.rng.choice([0, 1, 1, 2, 2, 2, 3, 4])
-        ):
+        for step in self.rng.choices(kinds, k=self.rng.choice([0, 1, 1, 2, 2, 2, 3, 4])):
             body += int32(step) + boolean(False) + int32(-1)
             if step in creates:
                 body += self.create(step, is_in_multi=True)
             elif op == Op.MULTI_READ:
                 body += self.read(step)
             else:
-                body += (
-                    self.set_data(step) if step == Op.SET_DATA else self.versioned(step)
-                )
+                body += self.set_data(step) if step == Op.SET_DATA else self.versioned(step)
         return body + int32(-1) + boolean(True) + int32(-1)
 
     def read(self, _: Op) -> bytes:

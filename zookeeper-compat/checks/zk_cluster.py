@@ -134,9 +134,7 @@ class Server:
 class Cluster:
     """`zabra` is the binary to run; with None, the servers are ZooKeeper's."""
 
-    def __init__(
-        self, zabra: Path | None, size: int = 3, settings: Mapping[str, str] = {}
-    ) -> None:
+    def __init__(self, zabra: Path | None, size: int = 3, settings: Mapping[str, str] = {}) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="zabra-check-"))
         self.servers: list[Server] = []
         ports, shared = iter(free_ports(3 * size)), {**SETTINGS, **settings}
@@ -154,9 +152,7 @@ class Cluster:
                 "clientPortAddress": HOST,
             }
             config = home / "zoo.cfg"
-            config.write_text(
-                "".join(f"{k}={v}\n" for k, v in {**shared, **own}.items())
-            )
+            config.write_text("".join(f"{k}={v}\n" for k, v in {**shared, **own}.items()))
             if zabra:
                 command = [str(zabra), "server", "--config", str(config)]
             else:
@@ -173,9 +169,7 @@ class Cluster:
             raise
         return self
 
-    def __exit__(
-        self, _kind: object, error: BaseException | None, _trace: object
-    ) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if error:
             for server in self.servers:
                 error.add_note("\n".join([f"--- {server.address}", *server.log_tail()]))
@@ -220,9 +214,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     """What every check takes. It also makes SIGTERM stop the check's servers."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "zabra", type=lambda path: Path(path).resolve(), help="the binary"
-    )
+    parser.add_argument("zabra", type=lambda path: Path(path).resolve(), help="the binary")
     return parser
 
 

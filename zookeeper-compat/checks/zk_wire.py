@@ -107,9 +107,7 @@ class Reply:
 
 
 class Connection:
-    def __init__(
-        self, port: int, session: int = 0, password: bytes = bytes(16)
-    ) -> None:
+    def __init__(self, port: int, session: int = 0, password: bytes = bytes(16)) -> None:
         self._socket = socket.create_connection((HOST, port), PATIENCE)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self._socket.makefile("rb")
