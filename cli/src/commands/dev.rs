@@ -41,17 +41,20 @@ pub struct Dev {
     data: Option<PathBuf>,
 }
 
-/// The services on `--http`. Each adds its routes here.
-async fn services(client: &Client, http: SocketAddr) -> Result<Router> {
-    let router = Router::new();
-    ensure!(http.ip().is_loopback(), "`zabra dev` has no logins; give --http a loopback address");
+/// What `--http` serves beside the config centre.
+fn routes(client: &Client, http: SocketAddr, servers: Vec<ServerHandle>) -> Result<Router> {
     let ids = zabra_id::service::Service::new(client).routes(http)?;
-    let router = router.merge(ids.ids).nest("/ids", ids.monitoring);
+    let mut router = ids.ids.nest("/ids", ids.monitoring);
+    for (id, server) in (1..).zip(servers) {
+        router = router.nest(&format!("/servers/{id}"), admin::router(server));
+    }
     Ok(router)
 }
 
 impl Dev {
     pub async fn run(self) -> Result<()> {
+        let is_private = self.http.ip().is_loopback();
+        ensure!(is_private, "`zabra dev` has no logins; give --http a loopback address");
         let mut stop = std::pin::pin!(until_signalled()?);
         let scratch;
         let data = match &self.data {
@@ -104,6 +107,8 @@ impl Dev {
         let start = |(host, member): (Host, &MemberConfig)| {
             let mut config = ServerConfig::new(member.id, members.clone(), directory(member.id.0));
             config.super_digest = Some(service.digest());
+            // Only the config service knows that login.
+            config.is_backup_open = true;
             host.start(config)
         };
         try_join_all(hosts.into_iter().zip(&members).map(start)).await
@@ -124,10 +129,7 @@ impl Dev {
         let addresses: Vec<_> = self.addresses().map(|address| address.to_string()).collect();
         let addresses = addresses.join(",");
         let client = Quic::new()?.client(&addresses).connect().await?;
-        let mut router = services(&client, self.http).await?;
-        for (id, server) in (1..).zip(servers) {
-            router = router.nest(&format!("/servers/{id}"), admin::router(server));
-        }
+        let router = routes(&client, self.http, servers)?;
         let http = listener.local_addr()?;
         let service = config.start(Quic::new()?.client(&addresses), listener).await?;
         output::line(self.welcome(&addresses, http, data))?;

@@ -28,6 +28,7 @@ async fn dev_says_where_it_listens_and_keeps_its_data() {
     assert!(first.stdout().contains(&last) && first.stdout().contains(&http));
     zabra(&["create", "/hello", "world", "--server", &last]).ok();
     assert_eq!(fetch(&http, "/servers/3/healthz").await.0, 200);
+    zabra(&["backup", "--server", &last]).arg(data.path().join("copy")).ok();
     assert!(dev.fails().contains("is in use"));
     first.signal(Signal::SIGINT);
     first.ok();

@@ -21,6 +21,8 @@ pub struct ServerConfig {
     pub log_dir: PathBuf,
     /// The `digest` identity, `user:hash`, that no ACL restricts.
     pub super_digest: Option<String>,
+    /// Lets anyone take a backup although there is a superuser, as `zabra dev` does.
+    pub is_backup_open: bool,
     pub timing: Timing,
     pub limits: Limits,
     pub storage: StorageConfig,
@@ -135,6 +137,7 @@ impl ServerConfig {
             log_dir: data_dir.clone(),
             data_dir,
             super_digest: None,
+            is_backup_open: false,
             timing: Timing::default(),
             limits: Limits::default(),
             storage: StorageConfig::default(),
