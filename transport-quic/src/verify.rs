@@ -16,8 +16,8 @@ use zabra_core::transport::peer_name;
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    // P-256 goes first: ring has it in assembly, so handshakes are quick in debug builds too.
-    let kx_groups = vec![kx_group::SECP256R1, kx_group::X25519, kx_group::SECP384R1];
+    // Every TLS 1.3 peer has P-256. Given the choice, a server takes the far slower P-384.
+    let kx_groups = vec![kx_group::SECP256R1];
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,
         cipher_suite::TLS13_AES_256_GCM_SHA384,
