@@ -5,6 +5,7 @@ mod cancel;
 mod failover;
 mod frames;
 mod limits;
+mod links;
 mod sessions;
 mod support;
 mod tree;

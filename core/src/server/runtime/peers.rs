@@ -172,13 +172,12 @@ impl Greeter {
                 return;
             }
             let greeting = async {
-                greet(
-                    transport.connect(&peer.peer_address).await?,
-                    &self.config,
-                    self.run,
-                    Some(peer.id),
-                )
-                .await
+                let connection = transport.connect(&peer.peer_address).await?;
+                // A dial begun while the peer was down would replace the link it has made since.
+                if *is_linked.borrow() {
+                    return Err(io::Error::other("it has called meanwhile"));
+                }
+                greet(connection, &self.config, self.run, Some(peer.id)).await
             };
             if let Err(error) = self.link(greeting).await
                 && !*is_linked.borrow()
