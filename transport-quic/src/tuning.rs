@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::congestion::CubicConfig;
-use quinn::{Endpoint, EndpointConfig, MtuDiscoveryConfig, TokioRuntime, TransportConfig, VarInt};
+use quinn::{
+    AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, TokioRuntime,
+    TransportConfig, VarInt,
+};
 use socket2::{Domain, Socket, Type};
 
 /// The ALPN name of the client protocol, which carries its version.
@@ -55,6 +58,9 @@ impl Tuning {
         discovery.upper_bound(MAX_DATAGRAM_BYTES).minimum_change(64);
         let mut congestion = CubicConfig::default();
         congestion.initial_window(INITIAL_CONGESTION_WINDOW);
+        // Most packets are answered at once, and the answer carries the acknowledgement.
+        let mut acks = AckFrequencyConfig::default();
+        acks.ack_eliciting_threshold(8u32.into());
         // Above the sum of the streams that both ends may open, so that stalled ones starve no other.
         let receive_window = self.stream_window * (2 * self.streams + 1);
 
@@ -68,6 +74,7 @@ impl Tuning {
             .send_window(self.send_window)
             .max_idle_timeout(Some(VarInt::from_u32(self.idle_timeout.as_millis() as u32).into()))
             .keep_alive_interval(Some(self.idle_timeout / 4))
+            .ack_frequency_config(Some(acks))
             .initial_rtt(INITIAL_RTT)
             .initial_mtu(first_datagram_bytes)
             .min_mtu(MIN_DATAGRAM_BYTES)

@@ -119,6 +119,12 @@ impl Acl {
         Self::new(Identity::new("world", "anyone"), permissions)
     }
 
+    /// Whether `entries` is exactly the default ACL, `world:anyone:cdrwa`.
+    pub fn is_open(entries: &[Self]) -> bool {
+        matches!(entries, [Self { identity, permissions: Permissions::ALL }]
+            if identity.scheme == "world" && identity.id == "anyone")
+    }
+
     /// Grants `permissions` to the logins and certificate of whoever writes this entry.
     pub fn creator(permissions: Permissions) -> Self {
         Self::new(Identity::new("auth", ""), permissions)

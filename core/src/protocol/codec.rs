@@ -2,13 +2,14 @@
 //! its variant's number. Readers skip fields at the end that they do not know, so formats can
 //! grow.
 //!
-//! This sits on ciborium's header layer rather than serde, which is three times slower here
-//! and cannot bound an allocation by the input that remains.
+//! It does not go through serde or ciborium: even ciborium's lowest layer took a fifth of all
+//! time under load. The tests hold it to what ciborium reads and writes.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ciborium_ll::{Decoder, Encoder, Header, simple};
+
+use super::head::{ARRAY, BYTES, FALSE, NEGATIVE, NULL, POSITIVE, SIMPLE, TEXT, TRUE, put, take};
 
 /// The input is not the expected value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,59 +38,53 @@ pub trait Cbor: Sized {
     }
 }
 
-const NULL: u8 = 0xf6;
-
 #[inline]
-fn put(header: Header, out: &mut Vec<u8>) {
-    Encoder::from(out).push(header).expect("writing to a vector cannot fail");
-}
-
-#[inline]
-fn take(input: &mut &[u8]) -> Result<Header, Malformed> {
-    Decoder::from(input).pull().map_err(|_| Malformed("more input"))
-}
-
-fn take_exactly<'a>(len: usize, input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
-    input.split_off(..len).ok_or(Malformed("as many bytes as announced"))
+fn take_exactly<'a>(len: u64, input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let bytes = usize::try_from(len).ok().and_then(|len| input.split_off(..len));
+    bytes.ok_or(Malformed("as many bytes as announced"))
 }
 
 /// Starts an array of `len` items.
 #[inline]
 pub fn put_array(len: usize, out: &mut Vec<u8>) {
-    put(Header::Array(Some(len)), out);
+    put(ARRAY, len as u64, out);
 }
 
 /// Appends a text string.
+#[inline]
 pub fn put_text(text: &str, out: &mut Vec<u8>) {
-    put(Header::Text(Some(text.len())), out);
+    put(TEXT, text.len() as u64, out);
     out.extend_from_slice(text.as_bytes());
 }
 
 /// Takes a text string without copying it.
+#[inline]
 pub fn take_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
-    let Header::Text(Some(len)) = take(input)? else { return Err(Malformed("text")) };
+    let (TEXT, len) = take(input)? else { return Err(Malformed("text")) };
     str::from_utf8(take_exactly(len, input)?).map_err(|_| Malformed("UTF-8"))
 }
 
+#[inline]
 fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    put(Header::Bytes(Some(bytes.len())), out);
+    put(BYTES, bytes.len() as u64, out);
     out.extend_from_slice(bytes);
 }
 
+#[inline]
 fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
-    let Header::Bytes(Some(len)) = take(input)? else { return Err(Malformed("a byte string")) };
+    let (BYTES, len) = take(input)? else { return Err(Malformed("a byte string")) };
     take_exactly(len, input)
 }
 
 /// The items of an array that are still to be read.
-pub struct Fields(usize);
+pub struct Fields(u64);
 
 impl Fields {
     /// Starts reading an array.
     #[inline]
     pub fn begin(input: &mut &[u8]) -> Result<Self, Malformed> {
         match take(input)? {
-            Header::Array(Some(len)) if len <= input.len() => Ok(Self(len)),
+            (ARRAY, len) if len <= input.len() as u64 => Ok(Self(len)),
             _ => Err(Malformed("an array")),
         }
     }
@@ -103,15 +98,18 @@ impl Fields {
 
     /// Skips the items that a later version added.
     #[inline]
-    pub fn end(mut self, input: &mut &[u8]) -> Result<(), Malformed> {
+    pub fn end(self, input: &mut &[u8]) -> Result<(), Malformed> {
+        if self.0 == 0 { Ok(()) } else { self.skip(input) }
+    }
+
+    #[cold]
+    fn skip(mut self, input: &mut &[u8]) -> Result<(), Malformed> {
         while self.0 > 0 {
             self.0 -= 1;
             match take(input)? {
-                Header::Array(Some(len)) => self.0 = self.0.saturating_add(len),
-                Header::Bytes(Some(len)) | Header::Text(Some(len)) => {
-                    take_exactly(len, input)?;
-                }
-                Header::Positive(_) | Header::Negative(_) | Header::Simple(_) => {}
+                (ARRAY, len) => self.0 = self.0.saturating_add(len),
+                (BYTES | TEXT, len) => _ = take_exactly(len, input)?,
+                (POSITIVE | NEGATIVE | SIMPLE, _) => {}
                 _ => return Err(Malformed("an array, string, integer or simple value")),
             }
         }
@@ -124,13 +122,13 @@ macro_rules! unsigned {
         impl Cbor for $type {
             #[inline]
             fn encode(&self, out: &mut Vec<u8>) {
-                put(Header::Positive((*self).into()), out);
+                put(POSITIVE, (*self).into(), out);
             }
 
             #[inline]
             fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
                 match take(input)? {
-                    Header::Positive(n) => n.try_into().map_err(|_| Malformed("a smaller number")),
+                    (POSITIVE, n) => n.try_into().map_err(|_| Malformed("a smaller number")),
                     _ => Err(Malformed("a number")),
                 }
             }
@@ -141,13 +139,13 @@ unsigned!(u32, u64);
 
 impl Cbor for i64 {
     fn encode(&self, out: &mut Vec<u8>) {
-        put(u64::try_from(*self).map_or(Header::Negative(!*self as u64), Header::Positive), out);
+        if *self < 0 { put(NEGATIVE, !*self as u64, out) } else { put(POSITIVE, *self as u64, out) }
     }
 
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         let number = match take(input)? {
-            Header::Positive(n) => i64::try_from(n).ok(),
-            Header::Negative(n) => i64::try_from(n).ok().map(|n| !n),
+            (POSITIVE, n) => i64::try_from(n).ok(),
+            (NEGATIVE, n) => i64::try_from(n).ok().map(|n| !n),
             _ => None,
         };
         number.ok_or(Malformed("a signed 64-bit number"))
@@ -157,14 +155,14 @@ impl Cbor for i64 {
 impl Cbor for bool {
     #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
-        put(Header::Simple(if *self { simple::TRUE } else { simple::FALSE }), out);
+        out.push(if *self { TRUE } else { FALSE });
     }
 
     #[inline]
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        match take(input)? {
-            Header::Simple(simple::TRUE) => Ok(true),
-            Header::Simple(simple::FALSE) => Ok(false),
+        match input.split_off_first() {
+            Some(&TRUE) => Ok(true),
+            Some(&FALSE) => Ok(false),
             _ => Err(Malformed("true or false")),
         }
     }
@@ -235,7 +233,7 @@ impl<T: Cbor> Cbor for Vec<T> {
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         let Fields(len) = Fields::begin(input)?;
         // The announced length is unchecked, so only items that really decode take memory.
-        let mut items = Vec::with_capacity(len.min(64));
+        let mut items = Vec::with_capacity(len.min(64) as usize);
         for _ in 0..len {
             items.push(T::decode(input)?);
         }
@@ -357,6 +355,22 @@ mod tests {
     fn an_old_reader_skips_new_fields() {
         let new = New { first: i64::MIN, added: vec![Some("x".into()), None] };
         assert_eq!(Old::from_cbor(&new.to_cbor()), Ok(Old { first: i64::MIN }));
+    }
+
+    #[test]
+    fn agrees_with_ciborium_at_every_width() {
+        fn check<T: Cbor + PartialEq + std::fmt::Debug + serde::Serialize>(value: T) {
+            let mut theirs = Vec::new();
+            ciborium::into_writer(&value, &mut theirs).unwrap();
+            assert_eq!(value.to_cbor(), theirs, "{value:?}");
+            assert_eq!(T::from_cbor(&theirs), Ok(value));
+        }
+        for edge in [0, 24, 1 << 8, 1 << 16, 1 << 32, i64::MAX] {
+            check(vec![edge, edge - 1, -edge, -edge - 1]);
+        }
+        check(u64::MAX);
+        check(vec![Some(true), Some(false), None]);
+        check(vec!["配置".to_owned(), "x".repeat(70_000)]);
     }
 
     #[test]

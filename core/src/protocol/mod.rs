@@ -4,6 +4,7 @@
 
 pub mod codec;
 pub mod framing;
+mod head;
 mod messages;
 mod model_codec;
 

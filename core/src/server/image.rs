@@ -15,7 +15,7 @@ use super::state::session::Session;
 use super::state::snapshot::CHUNK_BYTES;
 use super::state::tree::{BUILT_IN, Tree};
 pub use super::state::znode::Life;
-use super::state::znode::{Rare, Znode, mix};
+use super::state::znode::{Counters, Znode, mix};
 use super::storage::disk::Directories;
 use super::storage::format::Flaw;
 use super::storage::meta::{META_FILE, Meta};
@@ -175,7 +175,7 @@ impl Image {
             let (place, children) = match tree.find(&node.path) {
                 Some(slot) if BUILT_IN.iter().any(|(path, _)| *path == node.path) => {
                     let built_in = tree.remove(slot);
-                    (built_in.place, built_in.rare().children)
+                    (built_in.place, built_in.counters().children)
                 }
                 Some(_) => return Err(bad(&node, "it is listed twice")),
                 None => {
@@ -201,9 +201,9 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
             reason: "it has children, but is missing or ephemeral",
         });
     };
-    tree.modify_counters(slot, |rare| {
-        rare.children += children;
-        rare.created = rare.created.max(children);
+    tree.modify_counters(slot, |counters| {
+        counters.children += children;
+        counters.created = counters.created.max(children);
     });
     Ok(())
 }
@@ -211,16 +211,18 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 impl ImageNode {
     fn into_znode(self, place: u64, children: u64) -> Znode {
         let mut node = Znode::new(self.path.into(), place, self.czxid, self.ctime);
-        (node.data, node.acl, node.life) = (self.data, store(self.acl), self.life);
+        node.data = self.data;
+        node.set_acl(store(self.acl));
+        node.set_life(self.life);
         (node.mzxid, node.mtime, node.version) = (self.mzxid, self.mtime, self.version);
-        let rare = Rare {
+        let counters = Counters {
             pzxid: self.pzxid,
             created: self.children_created,
             children,
             aversion: self.aversion,
         };
-        if rare != node.rare() {
-            *node.rare_mut() = rare;
+        if counters != node.counters() {
+            *node.counters_mut() = counters;
         }
         node
     }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use zabra_core::protocol::{
     Change, Code, Lifetime, Listing, Parents, Query, Request, Seen, WatchId, WatchKind,
 };
-use zabra_core::{Condition, Zxid};
+use zabra_core::{Acl, Condition, Zxid};
 
 use super::{CONFIG_NODE, Fault, Opcode};
 use crate::jute::{Malformed, Reader};
@@ -212,7 +212,8 @@ fn create(opcode: Opcode, body: &mut Reader, is_in_multi: bool) -> Result<Change
     };
     let is_sequential = matches!(flags, SEQUENTIAL | EPHEMERAL_SEQUENTIAL | SEQUENTIAL_TTL);
     let parents = Parents::MustExist;
-    Ok(Change::Create { path, data, acl: Some(acl), lifetime, is_sequential, parents })
+    let acl = Some(acl).filter(|acl| !Acl::is_open(acl));
+    Ok(Change::Create { path, data, acl, lifetime, is_sequential, parents })
 }
 
 fn multi(body: &mut Reader) -> Result<(Request, Shape), Fault> {

@@ -88,7 +88,7 @@ impl Credentials {
 }
 
 pub fn store(entries: Vec<Acl>) -> StoredAcl {
-    (entries != [Acl::anyone(Permissions::ALL)]).then(|| Arc::new(entries))
+    (!Acl::is_open(&entries)).then(|| Arc::new(entries))
 }
 
 pub fn entries_of(acl: &StoredAcl) -> Vec<Acl> {

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use super::access::{Credentials, StoredAcl};
 use super::slab::Slot;
 use super::tree::{BUILT_IN, Tree};
-use super::znode::{Life, Rare, Znode};
+use super::znode::{Counters, Life, Znode};
 use crate::protocol::{Change, Code, Lifetime, Parents, Reply};
 use crate::{Acl, Condition, Created, EventKind, Outcome, Permissions, SessionId, Zxid, path};
 
@@ -26,7 +26,7 @@ enum Undo {
     Inserted(CompactString),
     Removed(Znode),
     Modified(Znode),
-    Counted(CompactString, Rare),
+    Counted(CompactString, Counters),
 }
 
 /// Edits the tree for one log entry.
@@ -74,10 +74,12 @@ impl<'a> Editor<'a> {
         self.touches.push(Touch {
             kind: EventKind::Deleted,
             path: node.path.clone(),
-            acl: node.acl.clone(),
+            acl: node.acl().clone(),
         });
         if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
-            self.count_child(parent, |rare| rare.children = rare.children.saturating_sub(1));
+            self.count_child(parent, |counters| {
+                counters.children = counters.children.saturating_sub(1)
+            });
         }
         self.remember(|_| Undo::Removed(node));
     }
@@ -122,14 +124,14 @@ impl<'a> Editor<'a> {
     ) -> Result<Znode, Code> {
         parent_part(path)?;
         let mut node = Znode::new(path.into(), 0, self.zxid, self.time_ms);
-        node.life = match lifetime {
+        node.set_life(match lifetime {
             Lifetime::Persistent => Life::Persistent,
             Lifetime::Ephemeral => Life::Ephemeral(author.session),
             Lifetime::Container => Life::Container,
             Lifetime::Ttl { millis: millis @ 1..=MAX_TTL_MILLIS } => Life::Ttl { millis },
             Lifetime::Ttl { .. } => return Err(Code::BadTtl),
-        };
-        node.acl = acl.map_or(Ok(None), |acl| author.credentials.resolve(acl))?;
+        });
+        node.set_acl(acl.map_or(Ok(None), |acl| author.credentials.resolve(acl))?);
         Ok(node)
     }
 
@@ -144,10 +146,10 @@ impl<'a> Editor<'a> {
         let parent = match self.tree.find(parent_path) {
             Some(parent) => parent,
             None if parents == Parents::MustExist => return Err(Code::NoParent),
-            None => self.create_parents(author, parent_path, &node.acl, parents)?,
+            None => self.create_parents(author, parent_path, node.acl(), parents)?,
         };
         if is_sequential {
-            let _ = write!(node.path, "{:010}", self.tree.at(parent).rare().created);
+            let _ = write!(node.path, "{:010}", self.tree.at(parent).counters().created);
         }
         let slot = self.link(author, parent, node)?;
         let node = self.tree.at(slot);
@@ -168,12 +170,12 @@ impl<'a> Editor<'a> {
                 Some(existing) => existing,
                 None => {
                     let mut node = Znode::new(path[..end].into(), 0, self.zxid, self.time_ms);
-                    node.acl = acl.clone();
-                    node.life = if parents == Parents::Containers {
+                    node.set_acl(acl.clone());
+                    node.set_life(if parents == Parents::Containers {
                         Life::Container
                     } else {
                         Life::Persistent
-                    };
+                    });
                     self.link(author, slot, node)?
                 }
             };
@@ -182,7 +184,7 @@ impl<'a> Editor<'a> {
     }
 
     fn link(&mut self, author: &Author<'_>, parent: Slot, mut node: Znode) -> Result<Slot, Code> {
-        author.credentials.require(Permissions::CREATE, &self.tree.at(parent).acl)?;
+        author.credentials.require(Permissions::CREATE, self.tree.at(parent).acl())?;
         require_valid(&node.path)?;
         if self.tree.find(&node.path).is_some() {
             return Err(Code::NodeExists);
@@ -193,17 +195,17 @@ impl<'a> Editor<'a> {
         if author.is_full {
             return Err(Code::Full);
         }
-        node.place = self.tree.at(parent).rare().created;
+        node.place = self.tree.at(parent).counters().created;
         self.touches.push(Touch {
             kind: EventKind::Created,
             path: node.path.clone(),
-            acl: node.acl.clone(),
+            acl: node.acl().clone(),
         });
         self.remember(|_| Undo::Inserted(node.path.clone()));
         let slot = self.tree.insert(node);
-        self.count_child(parent, |rare| {
-            rare.created = rare.created.wrapping_add(1);
-            rare.children = rare.children.wrapping_add(1);
+        self.count_child(parent, |counters| {
+            counters.created = counters.created.wrapping_add(1);
+            counters.children = counters.children.wrapping_add(1);
         });
         Ok(slot)
     }
@@ -220,11 +222,11 @@ impl<'a> Editor<'a> {
         }
         author
             .credentials
-            .require(Permissions::DELETE, &self.tree.get(parent).ok_or(Code::NoNode)?.acl)?;
+            .require(Permissions::DELETE, self.tree.get(parent).ok_or(Code::NoNode)?.acl())?;
         let slot = self.tree.find(path).ok_or(Code::NoNode)?;
         let node = self.tree.at(slot);
         check(condition, node, node.version)?;
-        if node.rare().children > 0 {
+        if node.counters().children > 0 {
             return Err(Code::NotEmpty);
         }
         self.unlink(slot);
@@ -239,7 +241,7 @@ impl<'a> Editor<'a> {
         // ZooKeeper asks for the read right here; the conditions that it lacks tell no more than `exists`.
         if matches!(condition, Condition::Exists | Condition::Version(_) | Condition::Version31(_))
         {
-            author.credentials.require(Permissions::READ, &node.acl)?;
+            author.credentials.require(Permissions::READ, node.acl())?;
         }
         check(condition, node, node.version)
     }
@@ -247,7 +249,7 @@ impl<'a> Editor<'a> {
     fn add(&mut self, author: &Author<'_>, path: &str, amount: i64) -> Result<i64, Code> {
         let slot = self.open(author, path, Permissions::WRITE)?;
         let node = self.tree.at(slot);
-        author.credentials.require(Permissions::READ, &node.acl)?;
+        author.credentials.require(Permissions::READ, node.acl())?;
         let value = match node.value() {
             [] => 0,
             bytes => i64::from_be_bytes(bytes.try_into().map_err(|_| Code::BadCounter)?),
@@ -268,12 +270,12 @@ impl<'a> Editor<'a> {
         let acl = author.credentials.resolve(acl)?;
         let slot = self.open(author, path, Permissions::ADMIN)?;
         let node = self.tree.at(slot);
-        check(condition, node, node.rare().aversion)?;
+        check(condition, node, node.counters().aversion)?;
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
         let acl = self.tree.intern(acl);
         self.tree.modify(slot, |node| {
-            node.acl = acl;
-            node.rare_mut().aversion = node.rare().aversion.wrapping_add(1);
+            node.set_acl(acl);
+            node.counters_mut().aversion = node.counters().aversion.wrapping_add(1);
         });
         Ok(Outcome::Set(self.tree.at(slot).stat()))
     }
@@ -284,7 +286,7 @@ impl<'a> Editor<'a> {
         let Some(slot) = self.tree.find(path) else {
             return require_valid(path).and(Err(Code::NoNode));
         };
-        author.credentials.require(right, &self.tree.at(slot).acl).map(|()| slot)
+        author.credentials.require(right, self.tree.at(slot).acl()).map(|()| slot)
     }
 
     fn set(&mut self, slot: Slot, data: Option<Bytes>) {
@@ -296,18 +298,20 @@ impl<'a> Editor<'a> {
         self.touch(EventKind::Changed, slot);
     }
 
-    fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Rare)) {
-        self.remember(|tree| Undo::Counted(tree.at(parent).path.clone(), tree.at(parent).rare()));
-        self.tree.modify_counters(parent, |rare| {
-            rare.pzxid = self.zxid;
-            count(rare);
+    fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Counters)) {
+        self.remember(|tree| {
+            Undo::Counted(tree.at(parent).path.clone(), tree.at(parent).counters())
+        });
+        self.tree.modify_counters(parent, |counters| {
+            counters.pzxid = self.zxid;
+            count(counters);
         });
         self.touch(EventKind::ChildrenChanged, parent);
     }
 
     fn touch(&mut self, kind: EventKind, slot: Slot) {
         let node = self.tree.at(slot);
-        self.touches.push(Touch { kind, path: node.path.clone(), acl: node.acl.clone() });
+        self.touches.push(Touch { kind, path: node.path.clone(), acl: node.acl().clone() });
     }
 
     fn remember(&mut self, undo: impl FnOnce(&Tree) -> Undo) {
@@ -328,7 +332,7 @@ impl<'a> Editor<'a> {
                     self.tree.modify(slot_of(self.tree, &old.path), |node| *node = old)
                 }
                 Undo::Counted(path, old) => {
-                    self.tree.modify_counters(slot_of(self.tree, &path), |rare| *rare = old)
+                    self.tree.modify_counters(slot_of(self.tree, &path), |counters| *counters = old)
                 }
             }
         }
@@ -342,7 +346,7 @@ fn check(condition: Condition, node: &Znode, version: u64) -> Result<(), Code> {
         Condition::Version(expected) => version == expected,
         Condition::Version31(expected) => version & i32::MAX as u64 == u64::from(expected),
         Condition::CreatedAt(zxid) => node.czxid == zxid,
-        Condition::MaxChildren(count) => node.rare().children <= count,
+        Condition::MaxChildren(count) => node.counters().children <= count,
     };
     holds.then_some(()).ok_or(Code::ConditionFailed)
 }

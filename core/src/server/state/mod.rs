@@ -4,6 +4,7 @@ pub mod access;
 mod changes;
 pub mod entry;
 pub mod session;
+mod siblings;
 mod slab;
 pub mod snapshot;
 pub mod tree;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::znode::Znode;
 
-/// The first write to a block after a freeze copies this many nodes.
-const BLOCK_NODES: usize = 64;
+/// The first write to a block after a freeze copies this many nodes. With its two reference
+/// counts a block just fills 8 KiB, so the allocator has nothing to round up.
+const BLOCK_NODES: usize = ((8 << 10) - 16) / size_of::<Option<Znode>>();
 
 /// Where a node is stored. It differs between servers, so nothing replicated depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,16 +1,16 @@
 //! The nodes and their indexes. The rules for changing them are in `changes`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use compact_str::CompactString;
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
 use super::access::{StoredAcl, store};
+use super::siblings::Siblings;
 use super::slab::{Block, Slab, Slot};
-use super::znode::{Rare, Znode};
+use super::znode::{Counters, Znode};
 use crate::{Acl, Permissions, SessionId, Zxid, path};
 
 /// The nodes that ZooKeeper's clients expect, with places that no other child can take.
@@ -32,7 +32,7 @@ pub struct Tree {
     hasher: DefaultHashBuilder,
     by_path: Vec<HashTable<(u32, Slot)>>,
     /// By the parent's path, then in creation order.
-    children: HashMap<CompactString, BTreeMap<u64, Slot>>,
+    children: HashMap<CompactString, Siblings>,
     ephemerals: BTreeSet<(SessionId, Slot)>,
     reapable: BTreeSet<(u64, Slot)>,
     acls: HashSet<Arc<Vec<Acl>>>,
@@ -63,10 +63,10 @@ impl Tree {
             let mut node = Znode::new(path.into(), place, Zxid(0), 0);
             match BUILT_IN.iter().filter(|(other, _)| path::parent(other) == Some(path)).count() {
                 0 => {}
-                children => node.rare_mut().children = children as u64,
+                children => node.counters_mut().children = children as u64,
             }
             if path == "/zookeeper/config" {
-                node.acl = store(vec![Acl::anyone(Permissions::READ)]);
+                node.set_acl(store(vec![Acl::anyone(Permissions::READ)]));
             }
             tree.insert(node);
         }
@@ -111,14 +111,16 @@ impl Tree {
         self.nodes.get(slot)
     }
 
-    /// The children of `path` whose places lie in `places`, oldest first.
+    /// The children of `path` whose places lie strictly between those given, oldest first.
     pub fn children(
         &self,
         path: &str,
-        places: (Bound<u64>, Bound<u64>),
+        places: (Option<u64>, Option<u64>),
     ) -> impl DoubleEndedIterator<Item = &Znode> + use<'_> {
-        let siblings = self.children.get(path).map(|siblings| siblings.range(places));
-        siblings.into_iter().flatten().map(|(_, slot)| self.nodes.get(*slot))
+        self.children
+            .get(path)
+            .into_iter()
+            .flat_map(move |siblings| siblings.range(&self.nodes, places))
     }
 
     pub fn count_descendants(&self, path: &str) -> u64 {
@@ -127,9 +129,9 @@ impl Tree {
         }
         let (mut count, mut parents) = (0, vec![path]);
         while let Some(parent) = parents.pop() {
-            for child in self.children(parent, (Bound::Unbounded, Bound::Unbounded)) {
+            for child in self.children(parent, (None, None)) {
                 count += 1;
-                parents.extend((child.rare().children > 0).then_some(child.path.as_str()));
+                parents.extend((child.counters().children > 0).then_some(child.path.as_str()));
             }
         }
         count
@@ -154,7 +156,7 @@ impl Tree {
 
     /// Adds a node whose path is not yet in the tree. Its parent's counters are the caller's.
     pub fn insert(&mut self, mut node: Znode) -> Slot {
-        node.acl = self.intern(node.acl);
+        node.set_acl(self.intern(node.acl().clone()));
         self.digest =
             self.digest.wrapping_add(node.content_digest()).wrapping_add(node.counters_digest());
         self.data_bytes += (node.path.len() + node.value().len()) as u64;
@@ -163,7 +165,7 @@ impl Tree {
         let node = self.nodes.get(slot);
         self.by_path[shard].insert_unique(widen(hash), (hash, slot), |&(hash, _)| widen(hash));
         if let Some(parent) = path::parent(&node.path) {
-            self.children.entry_ref(parent).or_default().insert(node.place, slot);
+            self.children.entry_ref(parent).or_default().insert(&self.nodes, slot);
         }
         self.ephemerals.extend(node.owner().map(|owner| (owner, slot)));
         self.reapable.extend(node.reap_time().map(|time| (time, slot)));
@@ -183,7 +185,7 @@ impl Tree {
         if let Some(parent) = path::parent(&node.path)
             && let Some(siblings) = self.children.get_mut(parent)
         {
-            siblings.remove(&node.place);
+            siblings.remove(node.place, slot);
             if siblings.is_empty() {
                 self.children.remove(parent);
             }
@@ -209,10 +211,10 @@ impl Tree {
     }
 
     /// Changes only a node's counters, at a cost that does not depend on its value.
-    pub fn modify_counters(&mut self, slot: Slot, change: impl FnOnce(&mut Rare)) {
+    pub fn modify_counters(&mut self, slot: Slot, change: impl FnOnce(&mut Counters)) {
         let node = self.nodes.get_mut(slot);
         let (digest, reap_time) = (node.counters_digest(), node.reap_time());
-        change(node.rare_mut());
+        change(node.counters_mut());
         self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.counters_digest());
         let new_reap_time = node.reap_time();
         self.move_reap_time(slot, reap_time, new_reap_time);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use compact_str::CompactString;
-use crc32c::{crc32c, crc32c_append};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::access::StoredAcl;
 use crate::protocol::codec::{Cbor, Malformed, cbor_enum, cbor_struct, put_text, take_text};
@@ -24,8 +24,6 @@ pub struct Znode {
     pub path: CompactString,
     /// `None` is ZooKeeper's null.
     pub data: Option<Bytes>,
-    pub acl: StoredAcl,
-    pub life: Life,
     /// Its key among its siblings.
     pub place: u64,
     pub czxid: Zxid,
@@ -33,20 +31,28 @@ pub struct Znode {
     pub ctime: u64,
     pub mtime: u64,
     pub version: u64,
-    pub rare: Option<Box<Rare>>,
+    extras: Option<Box<Extras>>,
 }
-cbor_struct!(Znode { path, data, acl, life, place, czxid, mzxid, ctime, mtime, version, rare });
+cbor_struct!(Znode { path, data, place, czxid, mzxid, ctime, mtime, version, extras });
 
-/// The counters that most nodes never use, kept apart to save memory.
+/// What an open, persistent leaf does without. Most nodes of a large tree are such leaves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Extras {
+    counters: Counters,
+    life: Life,
+    acl: StoredAcl,
+}
+cbor_struct!(Extras { counters, life, acl });
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rare {
+pub struct Counters {
     pub pzxid: Zxid,
     /// Children ever created, which is also the next child's place.
     pub created: u64,
     pub children: u64,
     pub aversion: u64,
 }
-cbor_struct!(Rare { pzxid, created, children, aversion });
+cbor_struct!(Counters { pzxid, created, children, aversion });
 
 impl Znode {
     /// An empty, open, persistent node.
@@ -54,15 +60,13 @@ impl Znode {
         Self {
             path,
             data: Some(Bytes::new()),
-            acl: None,
-            life: Life::Persistent,
             place,
             czxid: zxid,
             mzxid: zxid,
             ctime: time_ms,
             mtime: time_ms,
             version: 0,
-            rare: None,
+            extras: None,
         }
     }
 
@@ -70,25 +74,44 @@ impl Znode {
         self.data.as_deref().unwrap_or_default()
     }
 
-    pub fn rare(&self) -> Rare {
-        let unused = Rare { pzxid: self.czxid, created: 0, children: 0, aversion: 0 };
-        self.rare.as_deref().copied().unwrap_or(unused)
+    pub fn counters(&self) -> Counters {
+        let unused = Counters { pzxid: self.czxid, created: 0, children: 0, aversion: 0 };
+        self.extras.as_ref().map_or(unused, |extras| extras.counters)
     }
 
-    pub fn rare_mut(&mut self) -> &mut Rare {
-        let rare = self.rare();
-        self.rare.get_or_insert_with(|| Box::new(rare))
+    pub fn counters_mut(&mut self) -> &mut Counters {
+        &mut self.extras_mut().counters
+    }
+
+    pub fn life(&self) -> Life {
+        self.extras.as_ref().map_or(Life::Persistent, |extras| extras.life)
+    }
+
+    pub fn set_life(&mut self, life: Life) {
+        if life != self.life() {
+            self.extras_mut().life = life;
+        }
+    }
+
+    pub fn acl(&self) -> &StoredAcl {
+        self.extras.as_ref().map_or(&None, |extras| &extras.acl)
+    }
+
+    pub fn set_acl(&mut self, acl: StoredAcl) {
+        if acl.is_some() || self.acl().is_some() {
+            self.extras_mut().acl = acl;
+        }
     }
 
     pub fn owner(&self) -> Option<SessionId> {
-        match self.life {
+        match self.life() {
             Life::Ephemeral(owner) => Some(owner),
             _ => None,
         }
     }
 
     pub fn stat(&self) -> Stat {
-        let Rare { pzxid, created, children, aversion } = self.rare();
+        let Counters { pzxid, created, children, aversion } = self.counters();
         Stat {
             czxid: self.czxid,
             mzxid: self.mzxid,
@@ -115,8 +138,8 @@ impl Znode {
 
     /// From when, in Unix milliseconds, the leader should delete it.
     pub fn reap_time(&self) -> Option<u64> {
-        let Rare { created, children, .. } = self.rare();
-        match self.life {
+        let Counters { created, children, .. } = self.counters();
+        match self.life() {
             Life::Container if children == 0 && created > 0 => Some(0),
             Life::Ttl { millis } if children == 0 => Some(self.mtime.saturating_add(millis)),
             _ => None,
@@ -126,16 +149,16 @@ impl Znode {
     /// Its share of the tree's digest: one term for its content and one for its counters, so
     /// that a change to its children need not read its value.
     pub fn content_digest(&self) -> u64 {
-        let acl = self.acl.as_ref().map_or(0, |acl| crc32c(&acl.to_cbor()));
-        let text = crc32c_append(crc32c(self.path.as_bytes()), self.value());
-        let life = match self.life {
+        let acl = self.acl().as_ref().map_or(0, |acl| xxh3_64(&acl.to_cbor()));
+        let life = match self.life() {
             Life::Persistent => 0,
             Life::Container => 1,
             Life::Ephemeral(SessionId(number)) | Life::Ttl { millis: number } => number,
         };
         mix([
-            text.into(),
-            acl.into(),
+            xxh3_64(self.path.as_bytes()),
+            xxh3_64(self.value()),
+            acl,
             life,
             self.place,
             self.czxid.0,
@@ -147,8 +170,14 @@ impl Znode {
     }
 
     pub fn counters_digest(&self) -> u64 {
-        let Rare { pzxid, created, children, aversion } = self.rare();
+        let Counters { pzxid, created, children, aversion } = self.counters();
         mix([self.czxid.0, self.place, pzxid.0, created, children, aversion])
+    }
+
+    fn extras_mut(&mut self) -> &mut Extras {
+        let counters = self.counters();
+        self.extras
+            .get_or_insert_with(|| Box::new(Extras { counters, life: Life::Persistent, acl: None }))
     }
 }
 

@@ -34,7 +34,7 @@ impl Front {
                     let node = state
                         .tree
                         .get(path)
-                        .filter(|node| connection.credentials.may(Permissions::READ, &node.acl));
+                        .filter(|node| connection.credentials.may(Permissions::READ, node.acl()));
                     event.node = node.map(|node| node.node());
                 }
                 if connection.events.is_empty() {

@@ -1,7 +1,5 @@
 //! Answers a read from this server's state, and sets its watch in the same step.
 
-use std::ops::Bound::{Excluded, Unbounded};
-
 use super::connection::{Connection, ConnectionId, weight_of_node, weight_of_part};
 use super::watches::{Listener, Watches};
 use crate::limits::{MAX_PAGE_CHILDREN, MAX_PATH_BYTES};
@@ -125,7 +123,7 @@ impl<'a> Reader<'a> {
 
     fn open(&self, path: &str, right: Permissions) -> Result<&'a Znode, Code> {
         let node = self.state.tree.get(path).ok_or(Code::NoNode)?;
-        self.connection.credentials.require(right, &node.acl).map(|()| node)
+        self.connection.credentials.require(right, node.acl()).map(|()| node)
     }
 
     fn page(
@@ -133,8 +131,7 @@ impl<'a> Reader<'a> {
         parent: &Znode,
         Listing { cursor, is_reversed, limit, with_data }: Listing,
     ) -> Page {
-        let bound = cursor.map_or(Unbounded, Excluded);
-        let places = if is_reversed { (Unbounded, bound) } else { (bound, Unbounded) };
+        let places = if is_reversed { (None, cursor) } else { (cursor, None) };
         let mut siblings = self.state.tree.children(&parent.path, places);
         let (max_count, max_bytes) = match limit {
             None if !self.connection.is_native() => (usize::MAX, usize::MAX),
@@ -149,7 +146,7 @@ impl<'a> Reader<'a> {
             && let Some(child) = if is_reversed { siblings.next_back() } else { siblings.next() }
         {
             let node = (with_data
-                && self.connection.credentials.may(Permissions::READ, &child.acl))
+                && self.connection.credentials.may(Permissions::READ, child.acl()))
             .then(|| child.node());
             let name = path::name(&child.path).to_owned();
             bytes += name.len() + weight_of_node(node.as_ref());
@@ -159,8 +156,8 @@ impl<'a> Reader<'a> {
     }
 
     fn acl(&self, node: &Znode) -> Reply {
-        let mut acl = entries_of(&node.acl);
-        if !self.connection.credentials.may(Permissions::ADMIN, &node.acl) {
+        let mut acl = entries_of(node.acl());
+        if !self.connection.credentials.may(Permissions::ADMIN, node.acl()) {
             for Identity { id, .. } in
                 acl.iter_mut().map(|entry| &mut entry.identity).filter(|it| it.scheme == "digest")
             {
@@ -220,7 +217,7 @@ impl<'a> Reader<'a> {
             let ancestor = std::iter::successors(path::parent(path), |path| path::parent(path))
                 .find_map(|path| tree.get(path));
             let may_have_come =
-                is_native && ancestor.is_some_and(|ancestor| ancestor.rare().pzxid > seen.zxid);
+                is_native && ancestor.is_some_and(|ancestor| ancestor.counters().pzxid > seen.zxid);
             return if seen.existed {
                 Some(EventKind::Deleted)
             } else {
@@ -231,11 +228,12 @@ impl<'a> Reader<'a> {
             _ if !seen.existed => Some(EventKind::Created),
             _ if is_native && node.czxid > seen.zxid => Some(EventKind::Deleted),
             WatchKind::Children => {
-                (node.rare().pzxid > seen.zxid).then_some(EventKind::ChildrenChanged)
+                (node.counters().pzxid > seen.zxid).then_some(EventKind::ChildrenChanged)
             }
             _ => (node.mzxid > seen.zxid).then_some(EventKind::Changed),
         };
-        let is_hidden = is_native && !self.connection.credentials.may(Permissions::READ, &node.acl);
+        let is_hidden =
+            is_native && !self.connection.credentials.may(Permissions::READ, node.acl());
         missed.map(|kind| if is_hidden { EventKind::Resync } else { kind })
     }
 }
