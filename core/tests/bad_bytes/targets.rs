@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 use std::io::{Cursor, ErrorKind};
-use std::ops::Bound::Unbounded;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
@@ -156,7 +155,7 @@ pub fn apply(mut bytes: &[u8]) -> bool {
 fn count_below(state: &State, parent: &str) -> u64 {
     let stat = state.tree.get(parent).expect("a listed node exists").stat();
     assert!(stat.ephemeral_owner.is_none_or(|owner| state.sessions.contains_key(&owner)));
-    let children: Vec<_> = state.tree.children(parent, (Unbounded, Unbounded)).collect();
+    let children: Vec<_> = state.tree.children(parent, (None, None)).collect();
     assert_eq!(children.len() as u64, stat.num_children);
     assert!(children.is_empty() || stat.ephemeral_owner.is_none());
     let count = |child: &str| {

@@ -2,7 +2,7 @@
 
 use zabra_core::limits::{MAX_QUEUED_REQUESTS, MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
 use zabra_core::protocol::{Farewell, Hello, Query, Request, Response};
-use zabra_core::{Error, Op};
+use zabra_core::{Error, EventKind, Op};
 use zabra_testkit::{Ensemble, eventually};
 
 use crate::support::*;
@@ -127,4 +127,39 @@ async fn a_call_costs_one_request_and_little_more_than_its_value() {
     for bytes in [traffic.bytes_sent, traffic.bytes_received] {
         assert!((500_000..501_000).contains(&bytes), "{traffic:?}");
     }
+}
+
+#[tokio::test]
+async fn a_write_that_multiplies_into_too_many_events_gives_resyncs() {
+    let (ensemble, writer) = alone().await;
+    writer.create("/a", "").await.unwrap();
+    let watching = patient(&ensemble).await;
+    let mut watchers = Vec::new();
+    for _ in 0..150 {
+        watchers.push(watching.watch("/a").await.unwrap());
+    }
+    writer.multi((0..1000).map(|_| Op::set("/a", ""))).await.unwrap();
+    for watcher in &mut watchers {
+        assert_eq!(outline(&watcher.next().await.unwrap()), [(EventKind::Resync, "/a")]);
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_costly_reads_lets_other_work_in() {
+    let (ensemble, client) = alone().await;
+    let leaves = (0..20_000).map(|_| Op::create("/p/", "").sequential().with_parents());
+    client.multi(leaves).await.unwrap();
+    let (mut greedy, _) = Raw::open(&ensemble.addresses()).await;
+    for _ in 0..1000 {
+        greedy.writer.push(&Request::read(Query::CountDescendants { path: "/p".to_owned() }));
+    }
+    greedy.writer.flush().await.unwrap();
+    let mut answered = 0;
+    eventually("it is being served", async || {
+        answered = ensemble.status(FIRST).await.reads;
+        answered > 0
+    })
+    .await;
+    // Without the pause, all that arrived together would be answered before the status.
+    assert!(answered < 100, "{answered} reads ran before the status");
 }

@@ -99,21 +99,25 @@ pub struct Submitter {
 impl Submitter {
     /// Waits while too many requests are unanswered, so [`Responses::next`] must be polled
     /// meanwhile. Not cancel safe: some of the requests may have gone in.
-    pub async fn submit(&self, mut requests: Vec<Request>) -> Result<(), Gone> {
-        while !requests.is_empty() {
-            let (mut count, mut total) = (0, 0);
-            while count < requests.len() && total < BATCH_CHARGE {
-                total += charge(&requests[count]);
-                count += 1;
-            }
-            self.window.acquire_many(total as u32).await.map_err(|_| Gone)?.forget();
-            let rest = requests.split_off(count);
-            self.clients
-                .send((self.id, ClientInput::Requests(requests), None))
-                .map_err(|_| Gone)?;
-            requests = rest;
+    pub async fn submit(&self, requests: Vec<Request>) -> Result<(), Gone> {
+        let total: usize = requests.iter().map(charge).sum();
+        if total <= BATCH_CHARGE {
+            return self.submit_batch(requests, total).await;
         }
-        Ok(())
+        let (mut batch, mut total) = (Vec::new(), 0);
+        for request in requests {
+            total += charge(&request);
+            batch.push(request);
+            if total >= BATCH_CHARGE {
+                self.submit_batch(std::mem::take(&mut batch), std::mem::take(&mut total)).await?;
+            }
+        }
+        self.submit_batch(batch, total).await
+    }
+
+    async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {
+        self.window.acquire_many(charge as u32).await.map_err(|_| Gone)?.forget();
+        self.clients.send((self.id, ClientInput::Requests(requests), None)).map_err(|_| Gone)
     }
 }
 

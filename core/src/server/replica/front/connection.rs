@@ -152,6 +152,14 @@ impl Connection {
         self.outbox.responses.push(response);
     }
 
+    /// Weighs a read with a short answer by the nodes that it visited, so that a run of them
+    /// pauses, as large answers do, and lets the server's other work in between.
+    pub fn note_visits(&mut self, nodes: usize) {
+        let weight = nodes.saturating_mul(ITEM_BYTES).min(PAUSE_BACKLOG_BYTES);
+        self.backlog += weight;
+        self.outbox.weight += weight;
+    }
+
     pub fn drained(&mut self, weight: usize) {
         self.backlog = self.backlog.saturating_sub(weight);
     }

@@ -2,12 +2,15 @@
 
 use super::Front;
 use super::connection::weight_of_event;
-use crate::protocol::{Heard, Response};
+use crate::protocol::{Farewell, Heard, Response};
 use crate::server::state::{State, Touch};
 use crate::{Event, EventKind, Permissions};
 
 /// If one write has more than this for a native connection, each watch gets a resync instead.
 const MAX_EVENT_BYTES: usize = 8 << 20;
+/// A connection that one write would send more events than this is cut off there and then, so
+/// that many watches times many steps cannot hold up the server.
+const MAX_EVENTS: usize = 1 << 17;
 
 impl Front {
     /// Queues each connection's events for one write as one frame, ahead of any later reply.
@@ -41,6 +44,9 @@ impl Front {
                     notified.push(listener.connection);
                 }
                 connection.events.push(Heard { watch: listener.id, event });
+                if connection.events.len() > MAX_EVENTS {
+                    self.close(listener.connection, Farewell::TooSlow);
+                }
             }
         }
         for id in notified {

@@ -74,7 +74,9 @@ impl<'a> Reader<'a> {
             }
             Query::CountDescendants { path } => {
                 self.open(&path, Permissions::READ)?;
-                Reply::Count(tree.count_descendants(&path))
+                let count = tree.count_descendants(&path);
+                self.connection.note_visits(count as usize);
+                Reply::Count(count)
             }
             Query::Ephemerals { prefix } => {
                 let owned = self
@@ -82,6 +84,7 @@ impl<'a> Reader<'a> {
                     .session()
                     .map(|session| tree.ephemerals_of(session))
                     .unwrap_or_default();
+                self.connection.note_visits(owned.len());
                 let paths = owned
                     .into_iter()
                     .map(|slot| &tree.at(slot).path)
