@@ -1,9 +1,12 @@
 //! Dense numbers, handed out from ranges that were reserved ahead.
 
+use std::future::poll_fn;
 use std::ops::{Range, RangeInclusive};
+use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
@@ -25,7 +28,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// # Guarantee
 /// No two generators of one name give the same number, because a range is durable on a majority
 /// before any of it is used. One generator's numbers rise. What is left of its ranges when it is
-/// dropped stays unused.
+/// dropped stays unused, and a thread that races a change of range can skip its draw.
 ///
 /// # Errors
 /// A call that has to wait for a range can fail with [`Error::BadName`], [`Error::OutOfNumbers`],
@@ -72,12 +75,20 @@ impl Segment {
 
     /// The next number. It waits only when no range is at hand, as at first use.
     #[inline]
-    pub async fn next(&self) -> Result<u64> {
-        match self.try_next() {
-            Some(id) => Ok(id),
-            // Boxed, so that the common case does not pay for setting up a large future.
-            None => Ok(Box::pin(self.0.take_or_wait(1)).await?.start),
-        }
+    pub fn next(&self) -> impl Future<Output = Result<u64>> + Send + '_ {
+        // The body of an `async fn` is not inlined into other crates, which triples the cost.
+        let mut waiting = None;
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                if waiting.is_none()
+                    && let Some(id) = self.try_next()
+                {
+                    return Poll::Ready(Ok(id));
+                }
+                waiting.get_or_insert_with(|| self.wait_for_next()).as_mut().poll(context)
+            },
+        )
     }
 
     /// The next number if one is at hand, from any thread. If not, a range is on its way, and
@@ -113,8 +124,13 @@ impl Segment {
         self.0.settings.counter.advance_to(first).await?;
         let mut stock = self.0.stock();
         stock.floor = stock.floor.max(first);
-        self.0.next.fetch_max(first.min(stock.end), Relaxed);
+        self.0.next.fetch_max(first.min(stock.current.end), Relaxed);
         Ok(())
+    }
+
+    #[cold]
+    fn wait_for_next(&self) -> Pin<Box<dyn Future<Output = Result<u64>> + Send + '_>> {
+        Box::pin(async { Ok(self.0.take_or_wait(1).await?.start) })
     }
 
     fn changed(self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -151,8 +167,9 @@ impl Settings {
     }
 }
 
-/// `next..limit` is free to take. Both only rise, and `next` moves to a new range before `limit`
-/// does, so a taker who pairs an old `next` with a new `limit` fails its exchange.
+/// A taker reads `limit`, then adds to `next`, and owns what it drew below the limit it read.
+/// `next` moves to a new range before `limit` does, and ranges only rise, so a number drawn outside
+/// the range that a limit belongs to is never below that limit.
 #[derive(Debug)]
 struct Shared {
     next: AtomicU64,
@@ -166,8 +183,7 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct Stock {
-    /// The end of the range in use.
-    end: u64,
+    current: Range<u64>,
     spare: Option<Range<u64>>,
     /// Numbers below this are skipped.
     floor: u64,
@@ -180,46 +196,41 @@ struct Stock {
 impl Shared {
     #[inline]
     fn take(self: &Arc<Self>, most: u64) -> Option<Range<u64>> {
-        let mut first = self.next.load(Relaxed);
-        loop {
-            let end = self.limit.load(Acquire).min(first + most);
-            if first >= end {
-                first = self.restock()?;
-                continue;
-            }
-            match self.next.compare_exchange_weak(first, end, Relaxed, Relaxed) {
-                Ok(_) => return Some(first..end),
-                Err(moved) => first = moved,
-            }
-        }
+        let limit = self.limit.load(Acquire);
+        let first = self.next.fetch_add(most, Relaxed);
+        let drawn = first..first + most;
+        if drawn.end <= limit { Some(drawn) } else { self.take_past(limit, drawn) }
     }
 
     async fn take_or_wait(self: &Arc<Self>, most: u64) -> Result<Range<u64>> {
         self.attempts.wait_for(|| self.take(most)).await
     }
 
-    /// Raises the limit if the stock allows, and gives the number to try next.
+    /// Keeps what is reserved of `drawn`, which passes `limit`, or else draws from the next range.
     #[cold]
-    fn restock(self: &Arc<Self>) -> Option<u64> {
+    fn take_past(self: &Arc<Self>, limit: u64, mut drawn: Range<u64>) -> Option<Range<u64>> {
+        let most = drawn.end - drawn.start;
         let mut stock = self.stock();
-        let (next, limit) = (self.next.load(Relaxed), self.limit.load(Relaxed));
-        if next < limit {
-            return Some(next);
+        // If the range has changed since the limit was read, the draw may belong to either one.
+        if limit <= stock.current.start {
+            drawn.start = self.next.fetch_add(most, Relaxed);
         }
-        if limit < stock.end {
-            self.limit.store(stock.end, Release);
-            self.start_fetch(&mut stock);
-            return Some(next);
+        while drawn.start >= stock.current.end {
+            let Some(Range { start, end }) = stock.spare.take() else {
+                self.start_fetch(&mut stock);
+                return None;
+            };
+            drawn.start = stock.floor.clamp(start, end);
+            stock.current = drawn.start..end;
+            self.next.store(drawn.start + most, Relaxed);
+            self.limit.store(drawn.start + (end - drawn.start).div_ceil(4), Release);
         }
-        let Some(Range { start, end }) = stock.spare.take() else {
+        drawn.end = drawn.start + most;
+        if drawn.end >= self.limit.load(Relaxed) {
+            self.limit.store(stock.current.end, Release);
             self.start_fetch(&mut stock);
-            return None;
-        };
-        let start = stock.floor.clamp(start, end);
-        stock.end = end;
-        self.next.store(start, Relaxed);
-        self.limit.store(start + (end - start) / 4, Release);
-        Some(start)
+        }
+        Some(drawn.start..drawn.end.min(stock.current.end))
     }
 
     fn start_fetch(self: &Arc<Self>, stock: &mut Stock) {
@@ -240,9 +251,9 @@ impl Shared {
     fn receive(&self, fetched: Result<Range<u64>>) -> bool {
         let mut stock = self.stock();
         let result = fetched.and_then(|range| {
-            if range.start < stock.end {
+            if range.start < stock.current.end {
                 let name = self.settings.counter.0.text.clone();
-                let error = Error::WentBack { name, seen: stock.end - 1 };
+                let error = Error::WentBack { name, seen: stock.current.end - 1 };
                 return Err(stock.went_back.insert(error).clone());
             }
             stock.spare = Some(range);
