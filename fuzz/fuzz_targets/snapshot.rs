@@ -1,0 +1,7 @@
+#![no_main]
+
+use zabra_fuzz::targets::{snapshot, within_memory_bound};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    within_memory_bound(snapshot, bytes);
+});
