@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use zabra_core::Error::{ConditionFailed, NoNode};
-use zabra_core::{Op, Outcome, OwnedNode, Session};
+use zabra_core::{Condition, Op, Outcome, OwnedNode, Session};
 
 use crate::error::unless_beaten;
 use crate::layout::{CLAIMS, HELD, ITEMS, Lane, Layout};
@@ -11,7 +11,7 @@ use crate::ticket::{Found, Ticket};
 use crate::{Error, Result};
 
 /// How many steps [`Claim::release`] gives.
-const RELEASE_STEPS: usize = 3;
+const RELEASE_STEPS: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -68,7 +68,8 @@ impl Claim {
     }
 
     fn release(&self, node: &OwnedNode) -> [Op; RELEASE_STEPS] {
-        [node.check(), Op::delete(node.path()), Op::delete(self.layout.node(HELD, &self.id))]
+        let own = Op::delete(node.path()).only_if(Condition::CreatedAt(node.created().stat.czxid));
+        [own, Op::delete(self.layout.node(HELD, &self.id))]
     }
 }
 
