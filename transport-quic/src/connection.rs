@@ -32,6 +32,7 @@ impl QuicConnection {
 
     /// Beyond loopback, Linux refuses six datagrams and then only one a second. A busy link would
     /// spend those six on its own packets, so a link between servers sends probes among them.
+    #[cfg(feature = "server")]
     pub fn between_servers(mut self) -> Self {
         self.probes_as_it_sends = !self.remote_address().ip().is_loopback();
         self

@@ -1,4 +1,4 @@
-//! Fills `fuzz/corpus/` with well-formed inputs, so that fuzzing starts inside each format.
+//! Fills `.fuzz/corpus/` with well-formed inputs, so that fuzzing starts inside each format.
 
 use std::path::Path;
 use std::{fs, io};
