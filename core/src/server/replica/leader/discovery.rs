@@ -106,9 +106,7 @@ impl Leader {
                 Some(Phase::Accepting(context.save_meta()))
             }
             Phase::Accepting(job) if context.disk.is_done(job) => Some(Phase::Inviting),
-            Phase::Inviting
-                if self.majority(context, true, |learner| learner.stage == Stage::Promised) =>
-            {
+            Phase::Inviting if self.is_promised_by_majority(context) => {
                 context.meta.current_epoch = self.epoch;
                 Some(Phase::Syncing(context.save_meta()))
             }
@@ -120,6 +118,18 @@ impl Leader {
             }
             _ => None,
         })
+    }
+
+    /// A server that loses its data forgets its promise, and an earlier leader may then take it
+    /// back. So the promises must all hold at one moment: when some round began.
+    fn is_promised_by_majority(&self, context: &Context) -> bool {
+        let held_at = |round| {
+            self.majority(context, true, |learner| {
+                learner.stage == Stage::Promised
+                    && (learner.promised_round..=learner.answered_round).contains(&round)
+            })
+        };
+        self.learners.values().map(|learner| learner.promised_round).chain([0]).any(held_at)
     }
 
     /// The epoch's first entry commits the inherited history with it. Nothing is served before.

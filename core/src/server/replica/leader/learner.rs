@@ -55,6 +55,8 @@ pub struct Learner {
     pub stage: Stage,
     pub last_heard: Duration,
     pub answered_round: u64,
+    /// The first round begun after its promise came.
+    pub promised_round: u64,
     pub confirmations: VecDeque<Confirmation>,
     acknowledged: Zxid,
     snapshot: Option<Encoder>,
@@ -77,6 +79,7 @@ impl Learner {
             stage: Stage::Joined { needs_round },
             last_heard: now,
             answered_round: 0,
+            promised_round: 0,
             confirmations: VecDeque::new(),
             acknowledged: Zxid(0),
             snapshot: None,

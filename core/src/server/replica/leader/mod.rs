@@ -119,7 +119,10 @@ impl Leader {
             (_, ToLeader::Heartbeat { round }) => {
                 learner.answered_round = round.min(self.rounds.latest())
             }
-            (Stage::Invited, ToLeader::Promise) => learner.stage = Stage::Promised,
+            (Stage::Invited, ToLeader::Promise) => {
+                (learner.stage, learner.promised_round) =
+                    (Stage::Promised, self.rounds.demand_next());
+            }
             (_, ToLeader::ChunkSaved) => learner.chunk_saved(),
             (_, ToLeader::Ack(zxid)) => learner.acknowledge(zxid),
             (Stage::Settling, ToLeader::Synced) => {

@@ -12,6 +12,7 @@ pub struct Rounds {
     /// When the last confirmed round began.
     confirmed_began: Duration,
     is_next_wanted: bool,
+    is_next_urgent: bool,
 }
 
 impl Rounds {
@@ -22,6 +23,7 @@ impl Rounds {
             unconfirmed: VecDeque::new(),
             confirmed_began: now,
             is_next_wanted: true,
+            is_next_urgent: false,
         }
     }
 
@@ -29,6 +31,12 @@ impl Rounds {
     pub fn want_next(&mut self) -> u64 {
         self.is_next_wanted = true;
         self.latest + 1
+    }
+
+    /// As [`want_next`](Self::want_next), but the round does not wait for those that are out.
+    pub fn demand_next(&mut self) -> u64 {
+        self.is_next_urgent = true;
+        self.want_next()
     }
 
     pub fn latest(&self) -> u64 {
@@ -56,9 +64,10 @@ impl Rounds {
     /// Begins a round if one is due. All who want one while another is out share the next.
     pub fn begin(&mut self, now: Duration, interval: Duration) -> Option<u64> {
         let is_due = now >= self.next_heartbeat(interval)
+            || self.is_next_urgent
             || (self.is_next_wanted && self.unconfirmed.is_empty());
         is_due.then(|| {
-            (self.latest_began, self.is_next_wanted) = (now, false);
+            (self.latest_began, self.is_next_wanted, self.is_next_urgent) = (now, false, false);
             self.unconfirmed.push_back(now);
             self.latest += 1;
             self.latest
