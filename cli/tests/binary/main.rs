@@ -1,6 +1,7 @@
 //! Tests of the built `zabra` binary, on real processes, sockets and disks. One module per topic.
 
 mod backup;
+mod config;
 mod elect;
 mod failover;
 mod flood;

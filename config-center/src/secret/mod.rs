@@ -15,7 +15,7 @@ use marker::Piece;
 use crate::error::Flaw;
 use crate::{Result, Scope, layout};
 
-/// The shortest part of a secret that is taken out of messages.
+/// The shortest part of a secret that is looked for in other text.
 const MIN_SCRUBBED_BYTES: usize = 4;
 
 /// Turns a draft into what is stored. `previous` are the stored files that masks may refer to.
@@ -64,6 +64,30 @@ pub(crate) fn seal(
         stored.extend(marker::sealed(&sealed).bytes());
     }
     Ok(stored)
+}
+
+/// Refuses a draft that is a revealed copy of `stored`: it marks nothing, yet holds a secret.
+pub(crate) fn refuse_revealed(
+    name: &str,
+    draft: &[u8],
+    stored: &[u8],
+    keys: &Keys,
+    scope: &Scope,
+) -> Result<()> {
+    if !marker::split(draft).is_ok_and(|pieces| pieces.len() == 1) {
+        return Ok(());
+    }
+    let secrets =
+        sealed_in(stored).into_iter().filter_map(|it| keys.open(it, &scope.to_string()).ok());
+    let mut secrets = secrets.filter(|plain| plain.len() >= MIN_SCRUBBED_BYTES);
+    match secrets.find_map(|plain| draft.windows(plain.len()).position(|part| part == plain)) {
+        Some(offset) => {
+            let message = "this value is a secret, and has lost its marker; write it as \
+                           SECRET<<value>>, or remove the file first to make it public";
+            Err(Flaw::at_offset(draft, offset, message).into_error(name))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn reveal<'a>(stored: &'a [u8], keys: &Keys, scope: &Scope) -> Result<Cow<'a, [u8]>> {

@@ -159,6 +159,12 @@ impl Store {
         let scope = &track.stable.scope;
         let stored = track.layers().flat_map(|layer| layer.files.values());
         let previous: Vec<&[u8]> = stored.map(|stored| &stored[..]).collect();
+        let seal = |name: &str, content: &[u8]| {
+            if let Some(stored) = track.stable.files.get(name) {
+                secret::refuse_revealed(name, content, stored, &self.keys, scope)?;
+            }
+            secret::seal(name, content, &previous, &self.keys, scope)
+        };
         let mut files = track.stable.files.clone();
         files.retain(|name, _| !draft.removes_others || draft.files.contains_key(name));
         let mut problems = Vec::new();
@@ -168,7 +174,7 @@ impl Store {
                 Some(content) if content.len() > MAX_FILE_BYTES => {
                     problems.push(too_large(name, content.len()));
                 }
-                Some(content) => match secret::seal(name, content, &previous, &self.keys, scope) {
+                Some(content) => match seal(name, content) {
                     Ok(sealed) => drop(files.insert(name.clone(), sealed.into())),
                     Err(error) => problems.extend(problems_of(name, error)),
                 },

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::net::TcpListener;
 use zabra_config::Keys;
@@ -92,5 +93,10 @@ impl DevService {
 
 /// The service as both this command and `zabra dev` run it.
 async fn service(client: &Client, keys: Keys, listener: TcpListener) -> Result<Service> {
+    // Each watcher holds a connection, and the usual soft limit is 1,024.
+    let raise = |(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
     Ok(Service::new(client, keys, listener).await?)
 }

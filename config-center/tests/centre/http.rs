@@ -1,0 +1,179 @@
+use reqwest::Method;
+use serde_json::{Value, json};
+use zabra_config::{Audience, Config, Keys};
+use zabra_testkit::{eventually, soon};
+
+use crate::support::{Centre, Limits, PROD, Web, prod, rate, send};
+
+#[tokio::test]
+async fn an_editor_previews_publishes_and_is_told_of_a_conflict() {
+    let centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::generate()).await;
+    let (preview, releases) = (format!("{PROD}/preview"), format!("{PROD}/releases"));
+    let draft = |text: &str, base: u64| json!({"files": {"db.yaml": text}, "base": base});
+
+    assert_eq!(web.post(&preview, draft("a: 1\nb: c: d", 0)).await.1["problems"][0]["line"], 2);
+    assert_eq!(web.post(&releases, draft("a: 1\nb: c: d", 0)).await.0, 422);
+    assert_eq!(web.post(&releases, json!({"files": {"a": "b"}, "canery": {}})).await.0, 400);
+    assert_eq!(
+        web.post(&releases, draft("pool: 5\npassword: SECRET<<hunter2>>\n", 0)).await.0,
+        201
+    );
+
+    let shown = web.get(PROD).await.1["files"][0]["content"].as_str().unwrap().to_owned();
+    assert!(shown.starts_with("pool: 5\npassword: MASKED<<"), "{shown}");
+    let edited = shown.replace("pool: 5", "pool: 6");
+    assert_eq!(web.post(&releases, draft(&edited, 1)).await.0, 201);
+    let revealed = web.get(&format!("{PROD}/values/db.yaml?reveal=true")).await.1;
+    assert_eq!(revealed["values"], json!({"pool": 6, "password": "hunter2"}));
+
+    let (status, conflict) = web.post(&releases, draft("pool: 7", 1)).await;
+    assert_eq!((status, &conflict["current"]), (409, &json!(2)));
+    assert!(conflict["changes"][0]["diff"].as_str().unwrap().contains("-pool: 5\n+pool: 6"));
+    assert_eq!(web.post(&format!("{PROD}/rollback"), json!({})).await.1["release"]["source"], 1);
+
+    assert_eq!(web.get("/api/v1/search?q=POOL").await.1["hits"][0]["line"], 1);
+    assert_eq!(web.get("/api/v1/search?q=hunter").await.1["hits"], json!([]));
+    let views =
+        ["", "/releases", "/releases/1", "/diff?from=0", "/files/db.yaml", "/values/db.yaml"];
+    let others = ["/api/v1/apps", "/api/v1/audit", "/api/v1/apps/shop/compare?from=dev&to=prod"];
+    for path in views.map(|view| format!("{PROD}{view}")).iter().map(String::as_str).chain(others) {
+        let (status, body) = web.get(path).await;
+        assert!(status == 200 && !body.to_string().contains("hunter2"), "{path}: {body}");
+    }
+}
+
+#[tokio::test]
+async fn releases_and_receipts_are_pushed() {
+    let centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let mut rollouts = web.events(&format!("{PROD}/instances/events")).await;
+    let mut releases = web.events(&format!("{PROD}/events?instance=a&label=beta")).await;
+    let _native = centre.config().instance("b").watch::<Limits>("limits.toml").await.unwrap();
+    releases.until(|event| event["files"] == json!({"limits.toml": "rate = 1\n"})).await;
+
+    let canary = json!({"files": {"limits.toml": "rate = 2"}, "canary": {"labels": ["beta"]}});
+    web.post(&format!("{PROD}/releases"), canary).await;
+    releases.until(|event| event["release"] == 2 && event["is_canary"] == true).await;
+    assert_eq!(web.post(&format!("{PROD}/canary/promote"), json!({"base": 2})).await.0, 201);
+    let stands = |it: &Value, progress| it["progress"] == progress && it["release"] == 3;
+    rollouts
+        .until(|it| {
+            stands(&it["instances"][0], "fetched") && stands(&it["instances"][1], "applied")
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn other_origins_are_refused_on_an_open_service() {
+    let centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    let foreign = [
+        ("origin", "https://elsewhere.example"),
+        ("origin", "http://127.0.0.1:1"),
+        ("origin", "null"),
+        ("sec-fetch-site", "cross-site"),
+        ("sec-fetch-site", "same-site"),
+        ("host", "rebound.example"),
+    ];
+    let publish = || {
+        web.request(Method::POST, &format!("{PROD}/releases")).json(&json!({"files": {"a": "b"}}))
+    };
+    for (name, value) in foreign {
+        assert_eq!(send(publish().header(name, value)).await.0, 403, "{name}: {value}");
+        assert_eq!(send(web.request(Method::GET, "/added").header(name, value)).await.0, 403);
+    }
+    assert_eq!(centre.store.history(&prod()).await.unwrap(), []);
+    assert_eq!(send(publish().header("origin", &web.url)).await.0, 201);
+}
+
+#[tokio::test]
+async fn every_described_route_exists_and_checks_the_token() {
+    let mut centre = Centre::start(1).await;
+    let root = centre.lock().await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let outsider = web.with(&centre.token("bank", "publish:bank/*").await);
+    let reader = web.with(&centre.token("web", "read:shop/prod").await);
+
+    let paths = web.get("/api/v1/openapi.json").await.1["paths"].take();
+    let mut count = 0;
+    for (template, item) in paths.as_object().unwrap() {
+        let values =
+            [("{app}", "shop"), ("{env}", "prod"), ("{number}", "1"), ("{name}", "limits.toml")];
+        let path =
+            values.iter().fold(template.clone(), |path, (name, value)| path.replace(name, value));
+        let query = if path.ends_with("compare") { "from=prod&to=default" } else { "q=rate" };
+        for method in item.as_object().unwrap().keys().filter(|key| *key != "parameters") {
+            let body = match path.rsplit('/').next().unwrap() {
+                "preview" | "releases" => json!({"files": {}}),
+                "widen" => json!({"canary": {}}),
+                "tokens" => json!({"name": "x"}),
+                _ => json!({}),
+            };
+            let status = async |web: &Web| {
+                let request = web.request(
+                    method.to_uppercase().parse().unwrap(),
+                    &format!("/api/v1{path}?{query}"),
+                );
+                request.json(&body).send().await.unwrap().status().as_u16()
+            };
+            let is_for_all = ["/whoami", "/apps", "/search"].contains(&&*path);
+            let is_for_readers = is_for_all || (method == "get" && path.starts_with("/apps/"));
+            let statuses = [
+                status(&web).await,
+                status(&web.with("web:wrong")).await,
+                status(&outsider).await,
+                status(&reader).await,
+            ];
+            let allowed = |is_allowed| if is_allowed { 200 } else { 403 };
+            assert_eq!(
+                statuses,
+                [401, 401, allowed(is_for_all), allowed(is_for_readers)],
+                "{method} {path}"
+            );
+            count += 1;
+        }
+    }
+    assert_eq!(count, 23);
+    assert_eq!(outsider.get("/api/v1/apps").await.1["apps"], json!([]));
+    assert_eq!(outsider.get("/api/v1/search?q=rate").await.1["hits"], json!([]));
+    assert_eq!(
+        (web.get("/added").await.0, reader.get("/added").await.1),
+        (401, json!("Some(\"web\")"))
+    );
+
+    let mut stream = reader.events(&format!("{PROD}/events")).await;
+    assert_eq!(send(web.with(&root).request(Method::DELETE, "/api/v1/tokens/web")).await.0, 204);
+    soon("the stream to end", async { while stream.next().await.is_some() {} }).await;
+    assert_eq!(reader.get(PROD).await.0, 401);
+}
+
+#[tokio::test]
+async fn a_service_without_rights_stops_serving_when_access_control_starts() {
+    let mut centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    assert_eq!(web.get("/health").await.0, 200);
+    let root = centre.lock().await;
+    eventually("the service to notice", async || web.get("/health").await.0 == 503).await;
+    assert!(web.with(&root).get(PROD).await.1["message"].as_str().unwrap().contains("ZABRA_LOGIN"));
+    let metrics = web.get("/metrics").await.1;
+    assert!(metrics.as_str().unwrap().contains("zabra_config_responses_total{status=\"503\"}"));
+}
+
+#[tokio::test]
+async fn the_service_aborts_for_an_instance_that_may_only_read() {
+    let mut centre = Centre::start(1).await;
+    centre.lock().await;
+    Web::start(&centre.client, Keys::default()).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let reader = centre.log_in(&centre.token("web", "read:shop/*").await).await;
+    let _limits =
+        Config::new(&reader, "shop/prod").unwrap().watch::<Limits>("limits.toml").await.unwrap();
+    centre
+        .publish("shop/prod", rate(-1).canary(Audience::new().percent(100).auto_abort(true)))
+        .await;
+    let is_over = async || centre.store.environment(&prod()).await.unwrap().canary.is_none();
+    eventually("the abort", is_over).await;
+}
