@@ -149,7 +149,7 @@ fn watchers_see_whole_releases_in_order_through_kills_of_the_leader_and_the_serv
                     let (release, files) = (event["release"].as_u64().unwrap(), &event["files"]);
                     assert!(release >= last && files["a"] == files["b"], "{event} after {last}");
                     last = release;
-                    if files["a"] == LAST.to_string() {
+                    if release == LAST {
                         return Some(());
                     }
                 }

@@ -47,9 +47,7 @@ impl Format {
             Self::Properties => Value::Object(properties::parse(text)?),
             Self::Yaml => parse_yaml(text)?,
             Self::Toml => from_toml(parse_toml(text)?.into())?,
-            Self::Json => serde_json::from_str(text).map_err(|error| {
-                Flaw::new(error.line(), cut_at(&error.to_string(), " at line "))
-            })?,
+            Self::Json => parse_json(text)?,
             Self::Text => text.into(),
         };
         if depth(&value) > MAX_DEPTH {
@@ -127,6 +125,16 @@ fn decode(content: &[u8]) -> Result<&str, Flaw> {
         Flaw::at_offset(content, error.valid_up_to(), "this is not UTF-8; save the file as UTF-8")
     })?;
     Ok(text.trim_start_matches('\u{feff}'))
+}
+
+fn parse_json(text: &str) -> Result<Value, Flaw> {
+    serde_json::from_str(text).map_err(|error| {
+        let mut message = cut_at(&error.to_string(), " at line ");
+        if matches!(&*message, "expected value" | "key must be a string") {
+            message += "; JSON has no comments, single quotes or bare words";
+        }
+        Flaw::new(error.line(), message)
+    })
 }
 
 fn parse_yaml(text: &str) -> Result<Value, Flaw> {

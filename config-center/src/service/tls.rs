@@ -49,11 +49,13 @@ impl Tls {
     }
 }
 
+type Connection<L> = (TlsStream<<L as Listener>::Io>, <L as Listener>::Addr);
+
 /// Shakes hands in the background, so that a slow client holds up no other.
 pub(super) struct TlsListener<L: Listener> {
     inner: L,
     acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<L::Io>, L::Addr)>>,
+    handshakes: JoinSet<Option<Connection<L>>>,
 }
 
 impl<L: Listener<Addr: 'static>> Listener for TlsListener<L> {

@@ -27,7 +27,11 @@ async fn a_refused_release_names_each_line_and_changes_nothing() {
     let first = centre.publish("shop/prod", rate(1)).await;
     let draft = rate(2).put("a.json", "{\n\"a\": }").put("b.yaml", "a: 1\n\nb: [");
     let refusal = centre.refusal("shop/prod", draft).await;
-    assert!(refusal.starts_with("a.json, line 2: expected value\nb.yaml, line 3: "), "{refusal}");
+    assert!(
+        refusal.starts_with("a.json, line 2: expected value")
+            && refusal.contains("\nb.yaml, line 3: "),
+        "{refusal}"
+    );
     let large = Draft::new().put("large", vec![b'x'; MAX_FILE_BYTES + 1]);
     assert!(centre.refusal("shop/prod", large).await.contains("the limit is 524288"));
     assert_eq!(centre.store.history(&prod()).await.unwrap(), [first]);
