@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::failure::{Failure, In, Params, Reply, Segments};
 use super::fetchers::Who;
+use super::hub::{Rendered, Served};
 use super::{Caller, IsHttps, Shared};
 use crate::format::properties;
 use crate::{Error, Format, Right, Scope, Snapshot, layout, track};
@@ -22,6 +23,8 @@ use crate::{Error, Format, Right, Scope, Snapshot, layout, track};
 /// Clients give up after 70 seconds or more.
 const HOLD: Duration = Duration::from_secs(60);
 const PROPERTIES: &str = ".properties";
+const JSON: [(header::HeaderName, &str); 1] =
+    [(header::CONTENT_TYPE, "application/json; charset=utf-8")];
 const PLAIN_TEXT: [(header::HeaderName, &str); 1] =
     [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
 
@@ -39,6 +42,7 @@ pub fn routes() -> Router<Arc<Shared>> {
 struct Namespace {
     spelling: String,
     file: String,
+    state: Arc<Served>,
     snapshot: Snapshot,
     is_fresh: bool,
 }
@@ -67,7 +71,7 @@ impl FromRequestParts<Arc<Shared>> for Namespace {
             return Err(Error::NoFile { scope, name }.into());
         };
         shared.fetchers.record(&instance, "apollo", Some(&file), &snapshot);
-        Ok(Self { spelling, file, snapshot, is_fresh })
+        Ok(Self { spelling, file, state, snapshot, is_fresh })
     }
 }
 
@@ -81,10 +85,14 @@ impl Namespace {
         Ok(Map::from_iter([("content".to_owned(), text.trim_start_matches('\u{feff}').into())]))
     }
 
-    /// Made from the sealed files, so it tells nothing of a secret.
-    fn release_key(&self) -> String {
-        let sources = self.snapshot.sources(&self.file).into_iter();
-        sources.map(|(_, stored)| layout::digest(stored)).collect::<Vec<_>>().join("-")
+    fn rendered(&self) -> Reply<Arc<Rendered>> {
+        self.state.render_once(&self.snapshot, &self.file, || {
+            // Made from the sealed files, so it tells nothing of a secret.
+            let sources = self.snapshot.sources(&self.file).into_iter();
+            let key =
+                sources.map(|(_, stored)| layout::digest(stored)).collect::<Vec<_>>().join("-");
+            Ok(Rendered { key, json: Value::from(self.values()?).to_string() })
+        })
     }
 }
 
@@ -100,23 +108,19 @@ async fn configs(Params(known): Params<Known>, namespace: Namespace) -> Reply<Re
         // Told "no change", a client that was notified elsewhere would not ask again.
         return Err(Failure::unavailable("the ensemble is out of reach; try again"));
     }
-    let release_key = namespace.release_key();
-    if known.as_ref() == Some(&release_key) {
+    let Rendered { key, json } = &*namespace.rendered()?;
+    if known.as_ref() == Some(key) {
         return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
     let scope = &namespace.snapshot.own.scope;
-    let body = json!({
-        "appId": scope.app(),
-        "cluster": scope.env(),
-        "namespaceName": namespace.spelling,
-        "configurations": namespace.values()?,
-        "releaseKey": release_key,
-    });
-    Ok(Json(body).into_response())
+    let [app, env, name] = [scope.app(), scope.env(), &namespace.spelling].map(Value::from);
+    let names = format!(r#""appId":{app},"cluster":{env},"namespaceName":{name}"#);
+    Ok((JSON, format!(r#"{{{names},"configurations":{json},"releaseKey":"{key}"}}"#))
+        .into_response())
 }
 
-async fn as_json(namespace: Namespace) -> Reply {
-    Ok(Json(namespace.values()?.into()))
+async fn as_json(namespace: Namespace) -> Reply<impl IntoResponse> {
+    Ok((JSON, namespace.rendered()?.json.clone()))
 }
 
 async fn as_properties(namespace: Namespace) -> Reply<impl IntoResponse> {

@@ -103,7 +103,7 @@ impl Caller {
         let holder = match (known, &proof) {
             // A token may be used the moment it is made, before its event gets here.
             (None, Some(proof)) if shared.client.state() == ConnectionState::Connected => {
-                proof.holder(&Access::read(&shared.client).await?, &shared)
+                proof.holder(&Box::pin(Access::read(&shared.client)).await?, &shared)
             }
             (known, _) => known,
         };
