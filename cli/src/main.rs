@@ -3,6 +3,7 @@
 mod child;
 mod commands;
 mod connection;
+mod console;
 mod input;
 mod logging;
 mod output;

@@ -5,6 +5,8 @@
 mod api;
 mod apollo;
 mod caller;
+#[doc(hidden)]
+pub mod console;
 mod failure;
 mod fetchers;
 mod gate;

@@ -85,7 +85,7 @@ impl Config {
                 Action::Token(command) => command.run(&context).await,
                 Action::Key(_) => access::reseal(&context).await,
                 Action::Audit(command) => command.run(&context).await,
-                Action::Serve(command) => command.run(&context).await,
+                Action::Serve(command) => command.run(&context, &connection).await,
             }
         };
         connection.with_client(work).await.map_err(explain_denial)

@@ -13,6 +13,7 @@ use zabra_config::service::{Service, Tls};
 use zabra_core::{Client, ClientBuilder, Identity};
 
 use super::{Context, KEY_FILE_VARIABLE};
+use crate::connection::ClientArgs;
 use crate::server;
 use crate::signals::until_signalled;
 
@@ -34,7 +35,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, context: &Context, connection: &ClientArgs) -> Result<()> {
         let stop = until_signalled()?;
         let tls = self
             .tls_cert
@@ -48,6 +49,8 @@ impl Serve {
             listener.local_addr()?
         );
         let service = service(&context.client, context.keys.clone(), listener).await?;
+        let console = crate::console::routes(connection.transport()?, &connection.server);
+        let service = service.merge(console);
         if tls.is_none() && !self.listen.ip().is_loopback() {
             tracing::warn!("tokens and secrets cross the network in the clear; give --tls-cert");
         }

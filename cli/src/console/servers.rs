@@ -1,0 +1,73 @@
+//! Each server's role and lag.
+
+use futures_util::future::join_all;
+use zabra_config::service::console::{Cell, Sheet, Tone};
+use zabra_core::client::status;
+use zabra_core::{Member, Role, Status};
+use zabra_quic::Quic;
+
+pub async fn show(transport: &Quic, addresses: &str) -> Sheet {
+    let ask = |address| async move { status(transport, address).await.ok() };
+    let given: Vec<_> = addresses.split(',').map(str::trim).collect();
+    let answers = join_all(given.iter().copied().map(ask)).await;
+    let mut statuses: Vec<Status> = answers.into_iter().flatten().collect();
+    let members = statuses.first().map(|status| status.members.clone()).unwrap_or_default();
+    let unheard = members.iter().filter(|member| statuses.iter().all(|it| it.id != member.id));
+    let others = unheard.filter_map(|member| member.client_address.as_deref());
+    let others: Vec<_> = others.filter(|address| !given.contains(address)).map(ask).collect();
+    statuses.extend(join_all(others).await.into_iter().flatten());
+
+    let serving = || statuses.iter().filter(|status| status.is_serving);
+    let leader = serving().filter(|status| status.role == Role::Leading).max_by_key(|it| it.epoch);
+    let sheet = match leader.or(serving().next()) {
+        Some(best) => Sheet::new("Servers").facts([
+            ("Serving", Cell::text(format!("{} of {}", serving().count(), members.len()))),
+            ("Epoch", Cell::text(best.epoch)),
+            ("Nodes", Cell::text(best.nodes)),
+            ("Bytes of data", Cell::text(best.data_bytes)),
+            ("Sessions", Cell::text(best.sessions)),
+        ]),
+        None => {
+            let advice = "A majority of the voters must run and reach each other.";
+            Sheet::new("Servers").empty("No server is serving", advice, "zabra status")
+        }
+    };
+    let columns =
+        &["Server", "Address", "Role", "Lag in writes", "Last write", "Clients", "Watches"];
+    let status_of = |member: &Member| statuses.iter().find(|status| status.id == member.id);
+    sheet.table("", columns, members.iter().map(|member| row(member, status_of(member), leader)))
+}
+
+fn row(member: &Member, status: Option<&Status>, leader: Option<&Status>) -> Vec<Cell> {
+    let address = member.client_address.as_ref().map(Cell::code).unwrap_or_default();
+    let rest = match status {
+        Some(status) => {
+            let tone = match status.role {
+                _ if !status.is_serving => Tone::Warning,
+                Role::Leading => Tone::Good,
+                _ => Tone::Plain,
+            };
+            let lag = leader.and_then(|leader| lag(status, leader));
+            [
+                Cell::badge(status.role, tone),
+                lag.map_or_else(|| Cell::text("unknown"), Cell::text),
+                Cell::code(status.zxid),
+                Cell::text(status.connections),
+                Cell::text(status.watches),
+            ]
+        }
+        None => std::array::from_fn(|column| match column {
+            0 => Cell::badge("no answer", Tone::Bad),
+            _ => Cell::default(),
+        }),
+    };
+    [Cell::text(member.id), address].into_iter().chain(rest).collect()
+}
+
+/// The leader's record of a server is of the same moment as its own last write.
+fn lag(server: &Status, leader: &Status) -> Option<u32> {
+    let member = leader.members.iter().find(|member| member.id == server.id);
+    let held = member.and_then(|member| member.acknowledged).unwrap_or(server.zxid);
+    (held.epoch() == leader.zxid.epoch())
+        .then(|| leader.zxid.counter().saturating_sub(held.counter()))
+}

@@ -1,0 +1,158 @@
+// Signing in, the frame around every view, and choosing the view for an address.
+
+import * as api from "./api.js";
+import { showApps } from "./apps.js";
+import { button, card, empty, field, fill, h, href, notice, toasts } from "./dom.js";
+import { drafts } from "./draft.js";
+import { showEnvironment } from "./environment.js";
+import { showSheet } from "./sheet.js";
+
+const THEME = "zabra-theme";
+const root = document.documentElement;
+const brand = () =>
+  h(
+    "a.brand",
+    { href: "#/" },
+    h("img", { src: "console/logo.svg", alt: "", width: 26, height: 26 }),
+    "zabra",
+  );
+
+/** The signed-in frame, or null. */
+let frame = null;
+let view = new AbortController();
+
+async function start() {
+  try {
+    const [me, { pages }] = [await api.get(["whoami"]), await api.pages()];
+    frame = layFrame(me, pages);
+    route();
+  } catch (error) {
+    showSignIn(error.status === 401 && !api.token.get() ? null : error.message);
+  }
+}
+
+function showSignIn(problem) {
+  frame = null;
+  view.abort();
+  document.title = "Sign in · zabra";
+  const token = h("input", {
+    type: "password",
+    required: true,
+    placeholder: "name:secret",
+    autocomplete: "off",
+  });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    api.token.set(token.value.trim());
+    start();
+  };
+  document.body.replaceChildren(
+    h(
+      "main",
+      null,
+      h(
+        "form.card.stack.sign-in",
+        { onsubmit },
+        brand(),
+        h("h1", null, "Sign in"),
+        field("Token", token),
+        problem && notice("bad", problem),
+        h("button.primary", null, "Sign in"),
+        h(
+          "p.muted",
+          null,
+          "An admin makes one with ",
+          h("code", null, "zabra config token create"),
+          ".",
+        ),
+      ),
+    ),
+  );
+  token.focus();
+}
+
+function signOut() {
+  if (drafts.isAnyDirty() && !confirm("Sign out and discard your unpublished changes?")) return;
+  drafts.clear();
+  api.token.clear();
+  showSignIn();
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  localStorage.setItem(THEME, root.dataset.theme);
+}
+
+function layFrame(me, pages) {
+  const item = (parts, title) => h("a.item", { href: href(parts) }, title);
+  const nav = h(
+    "nav",
+    { "aria-label": "Sections" },
+    item(["apps"], "Configuration"),
+    pages.length > 0 && h("h2", null, "Ensemble"),
+    pages.map(({ name, title }) => item(["pages", name], title)),
+  );
+  const account = h(
+    "div.account.row",
+    null,
+    h(
+      "p.muted",
+      null,
+      me.access_control
+        ? ["Signed in as ", h("b", null, me.name)]
+        : "No tokens yet: open to this machine only.",
+    ),
+    button("Theme", switchTheme, "small", { title: "Switch between light and dark" }),
+    me.access_control && button("Sign out", signOut, "small"),
+  );
+  const outlet = h("main", { tabindex: -1 });
+  document.body.replaceChildren(
+    button("Skip to content", () => outlet.focus(), "skip"),
+    h("div.frame", null, h("aside.sidebar", null, brand(), nav, account), outlet),
+    toasts,
+  );
+  return { me, nav, outlet };
+}
+
+async function route() {
+  if (!frame) return;
+  view.abort();
+  view = new AbortController();
+  document.querySelector("dialog")?.close();
+  const { me, nav, outlet } = frame;
+  // Each view has an element of its own, so one that finishes late draws on nothing visible.
+  const main = h("div.stack");
+  outlet.replaceChildren(main);
+  outlet.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  try {
+    const [address, search] = location.hash.slice(2).split("?");
+    const [section, ...parts] = (address || "apps").split("/").map(decodeURIComponent);
+    const context = {
+      main,
+      me,
+      signal: view.signal,
+      query: Object.fromEntries(new URLSearchParams(search)),
+    };
+    const current = href(section === "pages" ? [section, parts[0]] : [section]);
+    for (const item of nav.querySelectorAll("a"))
+      item.ariaCurrent = item.hash === current ? "page" : null;
+    const title = section === "apps" && parts.slice(0, 2).join("/");
+    document.title = `${title || nav.querySelector("[aria-current]")?.textContent || "Not found"} · zabra`;
+    if (section === "apps" && parts.length >= 2) await showEnvironment(context, ...parts);
+    else if (section === "apps") await showApps(context);
+    else if (section === "pages") await showSheet(context, parts[0]);
+    else throw new Error("There is no such page.");
+  } catch (error) {
+    const back = h("a", { href: "#/" }, "Back to the configuration");
+    fill(main, card(null, empty("This cannot be shown", error.message, back)));
+  }
+}
+
+addEventListener("hashchange", route);
+// Drafts are kept, so that signing in again loses no text.
+addEventListener("unauthorized", ({ detail }) => frame && showSignIn(detail.message));
+addEventListener("beforeunload", (event) => drafts.isAnyDirty() && event.preventDefault());
+if (localStorage.getItem(THEME)) root.dataset.theme = localStorage.getItem(THEME);
+start();
