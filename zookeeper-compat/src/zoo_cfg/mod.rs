@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use zabra_core::ServerId;
 
-use self::properties::{Properties, ReadFile, read_text};
+use self::properties::{Properties, ReadFile, Setting, read_text};
 use self::server_line::{ANY_HOST, Address, ServerLine, parse_host, parse_port};
 use crate::{PortConfig, Whitelist};
 
@@ -122,6 +122,12 @@ impl ZooCfg {
         if let Some(dynamic) = file.take("dynamicConfigFile") {
             file.load(&dynamic.path()?, read)?;
             file.take("version");
+            // Without members, a server would serve its ensemble's data on its own.
+            if !file.iter().any(Setting::is_server_line) {
+                return Err(dynamic.refuse(
+                    "names a file without `server.N` lines; copy that file from another server",
+                ));
+            }
         }
         security::refuse_what_is_not_provided(&file)?;
 
@@ -188,7 +194,12 @@ fn take_server_lines(file: &mut Properties) -> Result<Vec<ServerLine>> {
             return Err(setting.refuse("has the number of another server; give each its own"));
         }
     }
-    Ok(lines.into_values().collect())
+    // Ignoring a member would make this server's majority smaller than the others'.
+    let is_member = |setting: &&Setting| ServerLine::parse("0", setting).is_ok();
+    match file.iter().find(is_member) {
+        Some(setting) => Err(setting.refuse("describes a server, so its key must be `server.N`")),
+        None => Ok(lines.into_values().collect()),
+    }
 }
 
 /// The line that `myid` names. A standalone server needs no `myid`.
@@ -197,10 +208,21 @@ fn own_line<'a>(
     data_dir: &Path,
     read: ReadFile,
 ) -> Result<Option<&'a ServerLine>> {
-    if lines.len() <= 1 {
-        return Ok(lines.first());
-    }
     let path = data_dir.join("myid");
+    if lines.len() <= 1 {
+        let id = read_text(&path, read).ok().and_then(|text| text.trim().parse().ok());
+        return match (lines.first(), id.map(ServerId)) {
+            (Some(only), Some(id)) if only.id != id => {
+                let problem = format!(
+                    "it holds {id}, but the only server listed is {}; add the missing `server.N` \
+                     lines, or correct the number",
+                    only.id
+                );
+                Err(ZooCfgError::File { path, problem })
+            }
+            (only, _) => Ok(only),
+        };
+    }
     let problem = match read_text(&path, read) {
         Ok(text) => {
             let id = text.trim().parse().ok().map(ServerId);

@@ -46,6 +46,16 @@ impl Setting {
         self.refuse(format!("is {:?}, but must be {what}{hint}", self.value))
     }
 
+    /// Its key in lower case. ZooKeeper's manual gives many keys as JVM properties, with a prefix.
+    pub fn name(&self) -> String {
+        let key = self.key.to_ascii_lowercase();
+        key.strip_prefix("zookeeper.").unwrap_or(&key).to_owned()
+    }
+
+    pub fn is_server_line(&self) -> bool {
+        self.name().starts_with("server.")
+    }
+
     pub fn parse<T: FromStr>(&self, what: &str) -> Result<T> {
         self.value.parse().map_err(|_| self.expected(what))
     }
@@ -72,7 +82,7 @@ impl Setting {
     }
 }
 
-/// The settings that have not been taken yet, by their keys in lower case.
+/// The settings that have not been taken yet, by their names.
 #[derive(Debug, Default)]
 pub(super) struct Properties(BTreeMap<String, Setting>);
 
@@ -106,9 +116,14 @@ impl Properties {
         if setting.key.contains(|c: char| !c.is_ascii_graphic()) {
             return Err(setting.refuse("has a character that no key has; type the line again"));
         }
-        match self.0.insert(setting.key.to_ascii_lowercase(), setting.clone()) {
-            Some(earlier) if earlier.key != setting.key && earlier.value != setting.value => {
-                let Setting { key, line, .. } = earlier;
+        match self.0.insert(setting.name(), setting.clone()) {
+            Some(earlier) if earlier.value == setting.value => Ok(()),
+            // A line that was copied and not renumbered would drop a member.
+            Some(Setting { line, .. }) if setting.is_server_line() => {
+                Err(setting
+                    .refuse(format!("is also on line {line}; give each server its own number")))
+            }
+            Some(Setting { key, line, .. }) if key != setting.key => {
                 Err(setting.refuse(format!("contradicts `{key}` on line {line}; remove one")))
             }
             _ => Ok(()),

@@ -28,9 +28,7 @@ fn objection(setting: &Setting) -> Result<Option<&'static str>, ZooCfgError> {
     if setting.value.is_empty() {
         return Ok(None);
     }
-    let key = setting.key.to_ascii_lowercase();
-    // ZooKeeper's manual gives many keys under their names as JVM properties.
-    let (is_asked, objection) = match key.strip_prefix("zookeeper.").unwrap_or(&key) {
+    let (is_asked, objection) = match setting.name().as_str() {
         "secureclientport" | "secureclientportaddress" => (true, CLIENT_TLS),
         "client.portunification" => (setting.flag()?, CLIENT_TLS),
         "sslquorum"

@@ -25,6 +25,7 @@ fn load_bytes(zoo_cfg: &[u8], myid: &[u8]) -> Result<ZooCfg> {
         Some("zoo.cfg") => Ok(zoo_cfg.into()),
         Some("/var/lib/zookeeper/myid") => Ok(myid.into()),
         Some("/dynamic") => Ok(b"server.1=a:1:2;3\nserver.2=b:1:2;3\nversion=200000007".into()),
+        Some("/emptied") => Ok(Vec::new()),
         _ => Err(io::ErrorKind::NotFound.into()),
     })
 }
@@ -86,6 +87,25 @@ fn takes_members_from_a_dynamic_file() {
 }
 
 #[test]
+fn a_file_that_has_lost_members_is_refused() {
+    for (members, remedy) in [
+        ("dynamicConfigFile=/emptied", "copy that file from another server"),
+        ("server.1=a:1:2", "add the missing `server.N` lines"),
+        ("server1=a:1:2\nserver2=b:1:2", "`server1` describes a server"),
+        ("server.1=a:1:2\nserver.2=b:1:2\nsever.3=c:1:2;3", "`sever.3` describes a server"),
+        ("server.2=a:1:2\nserver.2=b:1:2", "is also on line 3"),
+    ] {
+        let text = format!("dataDir=/var/lib/zookeeper\nclientPort=3\n{members}");
+        let message = load(&text, "2").unwrap_err().to_string();
+        assert!(message.contains(remedy), "{message}");
+    }
+    let alone = "dataDir=/var/lib/zookeeper\nserver.2=a:1:2;3\nserver.2=a:1:2;3";
+    for myid in ["2", "", "replace this text with a number"] {
+        assert_eq!(load(alone, myid).unwrap().id, ServerId(2));
+    }
+}
+
+#[test]
 fn files_as_people_save_them_read_alike() {
     let utf16 =
         |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -96,6 +116,7 @@ fn files_as_people_save_them_read_alike() {
         ENSEMBLE.replace("Time=", "Time = ").replace("Dir=", "Dir: ").replace(";", " ; ").into(),
         ENSEMBLE.replace("ruok, ", "RUOK,\\\n    ").replace("two:2888", "two\\:2888").into(),
         ENSEMBLE.replace("dataDir", "DATADIR").replace(":observer", ":Observer").into(),
+        ENSEMBLE.replace("\nDigest", "\nzookeeper.Digest").replace("4lw", "zookeeper.4lw").into(),
         ENSEMBLE.trim_end().into(),
         format!("\u{feff}tickTime=1\n{ENSEMBLE}").into(),
         format!("# C:\\users\\zk\\\n{ENSEMBLE}").into(),
