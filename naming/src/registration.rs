@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 use zabra_core::Error as ClientError;
 
 use crate::keeper::{Keeper, Order};
@@ -30,20 +31,31 @@ impl Register {
 
     /// Runs `check` before registering and then every `interval`. While its last answer was
     /// `false`, the instance is [`Unhealthy`](crate::State::Unhealthy) and gets no calls. A check
-    /// that outlasts both `interval` and one second counts as `false`.
+    /// that outlasts both `interval` and one second, or panics, counts as `false`.
     pub fn health_check<C, F>(self, interval: Duration, check: C) -> Self
     where
         C: FnMut() -> F + Send + 'static,
         F: Future<Output = bool> + Send + 'static,
     {
-        let verdicts =
-            stream::unfold((check, Duration::ZERO), move |(mut check, pause)| async move {
-                tokio::time::sleep(pause).await;
-                let verdict = tokio::time::timeout(interval.max(MIN_CHECK_TIMEOUT), check()).await;
-                Some((verdict.unwrap_or(false), (check, interval)))
-            });
-        Self { verdicts: verdicts.boxed(), ..self }
+        Self { verdicts: verdicts(interval, check), ..self }
     }
+}
+
+/// Each check is a task of its own. The keeper does not poll this stream while it waits for the
+/// ensemble, so an outage would otherwise time out the check of a healthy instance.
+fn verdicts<C, F>(interval: Duration, check: C) -> BoxStream<'static, bool>
+where
+    C: FnMut() -> F + Send + 'static,
+    F: Future<Output = bool> + Send + 'static,
+{
+    stream::unfold((check, Duration::ZERO), move |(mut check, pause)| async move {
+        tokio::time::sleep(pause).await;
+        let mut running = JoinSet::new();
+        running.spawn(tokio::time::timeout(interval.max(MIN_CHECK_TIMEOUT), check()));
+        let is_healthy = matches!(running.join_next().await, Some(Ok(Ok(true))));
+        Some((is_healthy, (check, interval)))
+    })
+    .boxed()
 }
 
 impl IntoFuture for Register {
@@ -128,5 +140,27 @@ impl Registration {
         let (done, result) = oneshot::channel();
         self.orders.send((order, done)).await.map_err(|_| ClientError::Closed)?;
         result.await.map_err(|_| ClientError::Closed)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zabra_testkit::{PATIENCE, soon};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_check_goes_on_while_nobody_waits_for_its_verdict() {
+        let (step, mut steps) = mpsc::channel(1);
+        let mut verdicts = verdicts(PATIENCE, move || {
+            let step = step.clone();
+            async move { step.send(1).await.and(step.send(2).await).is_ok() }
+        });
+        tokio::select! {
+            _ = verdicts.next() => panic!("the check ended before its first step was taken"),
+            first = steps.recv() => assert_eq!(first, Some(1)),
+        }
+        assert_eq!(soon("the second step", steps.recv()).await, Some(2));
+        assert_eq!(verdicts.next().await, Some(true));
     }
 }

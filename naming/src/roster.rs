@@ -35,7 +35,12 @@ impl Roster {
                 && change.old.as_ref().is_some_and(|old| old.ephemeral_owner.is_some())
         };
         let departures = instances().filter(|change| is_session_end(change)).count();
-        let (farewells, last_to_leave) = service.map_or((0, &[][..]), farewells);
+        let (mut farewells, last_to_leave) = service.map_or((0, &[][..]), farewells);
+        // The farewell of one that came and went unseen explains nobody else's absence.
+        let is_last = |change: &Change| path::name(&change.path).as_bytes() == last_to_leave;
+        if !instances().any(|change| is_session_end(change) && is_last(change)) {
+            farewells = farewells.saturating_sub(1);
+        }
 
         let mut is_any_unexplained = false;
         let mut has_any_left = false;
@@ -50,10 +55,7 @@ impl Roster {
                     self.up.insert(address.to_owned(), Arc::new(instance));
                     continue;
                 }
-            } else if is_session_end(change)
-                && farewells < departures as u64
-                && last_to_leave != address.as_bytes()
-            {
+            } else if is_session_end(change) && farewells < departures as u64 && !is_last(change) {
                 let until = now + self.filter.expiry_grace;
                 is_any_unexplained |= was_up.is_some();
                 self.vanished

@@ -70,6 +70,28 @@ async fn providers_that_all_expire_are_served_as_stale_for_the_grace_alone() {
 }
 
 #[tokio::test]
+async fn a_farewell_that_was_missed_does_not_pass_for_that_of_an_expired_provider() {
+    let ensemble = Ensemble::start(1).await;
+    let (provider, other) = (ensemble.client().await, ensemble.client().await);
+    let (consumer, cable) = ensemble.severable_client(Duration::from_secs(2)).await;
+    let _kept = register(&provider, "a:1").await;
+    // Its removal shows when the consumer has caught up.
+    let service = Service::new(&other, "web");
+    service.register_permanently(Instance::new("marker:1")).await.unwrap();
+    let resolver = resolve(&consumer, 2 * PATIENCE).await;
+
+    cable.cut();
+    soon("a stale list", resolver.wait_for(|list| list.is_stale())).await.unwrap();
+    register(&other, "b:1").await.deregister().await.unwrap();
+    provider.close().await;
+    service.deregister("marker:1").await.unwrap();
+    cable.mend();
+    let caught_up = resolver.wait_for(|list| list.get("marker:1").is_none());
+    let list = soon("catching up", caught_up).await.unwrap();
+    assert_eq!((addresses(&list), list.is_stale()), (vec!["a:1"], true));
+}
+
+#[tokio::test]
 async fn a_service_whose_instances_all_deregister_is_empty_at_once() {
     let ensemble = Ensemble::start(1).await;
     let client = ensemble.client().await;
