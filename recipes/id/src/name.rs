@@ -21,9 +21,9 @@ pub(crate) struct Name {
 }
 
 impl Name {
-    pub fn new(client: &Client, kind: &str, text: &str) -> Self {
+    pub fn new(client: &Client, kind: &str, text: String) -> Self {
         let parent = path::join(ROOT, kind);
-        Self { client: client.clone(), text: text.to_owned(), acl: None, max_names: None, parent }
+        Self { client: client.clone(), text, acl: None, max_names: None, parent }
     }
 
     pub fn path(&self) -> Result<String> {

@@ -45,8 +45,8 @@ impl Segment {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn new(client: &Client, name: &str) -> Self {
-        let counter = Counter(Name::new(client, "segment", name));
+    pub fn new(client: &Client, name: impl Into<String>) -> Self {
+        let counter = Counter(Name::new(client, "segment", name.into()));
         Self::with(Settings { counter, first: 0, sizes: DEFAULT_SIZES, runtime: Handle::current() })
     }
 

@@ -28,8 +28,8 @@ pub struct Sequence(Arc<Counter>);
 
 impl Sequence {
     /// The sequence called `name`, which is created on first use.
-    pub fn new(client: &Client, name: &str) -> Self {
-        Self(Arc::new(Counter(Name::new(client, "sequence", name))))
+    pub fn new(client: &Client, name: impl Into<String>) -> Self {
+        Self(Arc::new(Counter(Name::new(client, "sequence", name.into()))))
     }
 
     /// Gives the name this ACL, if this generator is the one to create it.

@@ -47,7 +47,8 @@ pub(crate) fn permit_prefix(permits: u32) -> String {
 
 impl Mode {
     /// What the child of a lock's path that has this name asks for. `None` if it is no
-    /// contender, such as the node of a lock nested in this one.
+    /// contender, such as the node of a lock nested in this one. Only for `zabra-election`.
+    #[doc(hidden)]
     pub fn of_node(name: &str) -> Option<Self> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
         if name.len() - prefix.len() < SUFFIX_DIGITS {

@@ -1,7 +1,10 @@
 //! A local copy of a node or subtree that stays current.
 //!
-//! ```no_run
-//! # async fn example(client: zabra_core::Client) -> zabra_mirror::Result<()> {
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let ensemble = zabra_testkit::Ensemble::start(1).await;
+//! # let client = ensemble.client().await;
 //! let mirror = zabra_mirror::Mirror::new(&client, "/app/flags").await?;
 //! let is_on = mirror.view().get("/app/flags/dark-mode").is_some_and(|flag| flag.data == "on");
 //!
@@ -10,6 +13,7 @@
 //!     for change in &update.changes {
 //!         println!("{} is now {:?}", change.path, change.new.as_ref().map(|new| &new.data));
 //!     }
+//! #   break;
 //! }
 //! # Ok(()) }
 //! ```

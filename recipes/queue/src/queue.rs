@@ -158,7 +158,13 @@ impl Queue {
 
     /// The current session, once the queue's name is known to be good.
     pub(crate) async fn session(&self) -> Result<Session> {
-        path::validate_name(&self.layout.name)?;
+        let name = &self.layout.name;
+        path::validate_name(name)?;
+        // "orders " would be a second queue, whose items the consumers of "orders" never see.
+        if name.trim() != name {
+            let reason = "remove the spaces around it";
+            return Err(zabra_core::Error::BadPath { path: name.clone(), reason }.into());
+        }
         Ok(self.client.session().await?)
     }
 

@@ -48,9 +48,9 @@ impl Snowflake {
     ///
     /// # Panics
     /// Outside a tokio runtime.
-    pub fn new(client: &Client, name: &str) -> Self {
+    pub fn new(client: &Client, name: impl Into<String>) -> Self {
         Self::with(Settings {
-            name: Name::new(client, "snowflake", name),
+            name: Name::new(client, "snowflake", name.into()),
             layout: None,
             clock: Arc::new(SystemTime::now),
             runtime: Handle::current(),

@@ -129,3 +129,13 @@ async fn an_acl_guards_its_own_queue_and_no_other() {
     Queue::new(&stranger, "public").put("x").await.unwrap();
     assert_eq!(drain(&private).await, ["secret"]);
 }
+
+#[tokio::test]
+async fn a_name_with_spaces_around_it_is_refused() {
+    let ensemble = zabra_testkit::Ensemble::start(1).await;
+    let client = ensemble.client().await;
+    for name in ["orders ", " orders"] {
+        let refusal = zabra_queue::Queue::new(&client, name).put("tea").await.unwrap_err();
+        assert!(refusal.to_string().contains("remove the spaces"), "{refusal}");
+    }
+}
