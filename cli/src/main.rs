@@ -94,8 +94,11 @@ struct Cli {
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     // Several servers telling of one election would bury what `dev` prints.
-    cli.logging.install(if let Command::Dev(_) = cli.command { Level::WARN } else { Level::INFO });
-    cli.command.run().await.unwrap_or_else(|error| output::report(&error))
+    cli.logging.install(matches!(cli.command, Command::Dev(_)));
+    // Whatever collects JSON logs must also be able to read why the process ended.
+    let is_logged = cli.logging.is_json() && tracing::enabled!(Level::ERROR);
+    let report = if is_logged { output::report_in_log } else { output::report };
+    cli.command.run().await.unwrap_or_else(|error| report(&error))
 }
 
 #[cfg(test)]

@@ -85,6 +85,15 @@ impl<'a> Data<'a> {
 
 /// Tells the user why a command failed, and gives the status to exit with.
 pub fn report(error: &anyhow::Error) -> ExitCode {
+    report_by(error, |message| _ = writeln!(io::stderr(), "error: {message}"))
+}
+
+/// As [`report`], by a line of log.
+pub fn report_in_log(error: &anyhow::Error) -> ExitCode {
+    report_by(error, |message| tracing::error!("{message}"))
+}
+
+fn report_by(error: &anyhow::Error, tell: impl FnOnce(&str)) -> ExitCode {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     if kind == Some(io::ErrorKind::BrokenPipe) {
         return ExitCode::from(READER_GONE);
@@ -96,6 +105,6 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
             message = format!("{message}: {cause}");
         }
     }
-    let _ = writeln!(io::stderr(), "error: {}", message.trim_end());
+    tell(message.trim_end());
     ExitCode::FAILURE
 }
