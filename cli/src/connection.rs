@@ -37,7 +37,7 @@ pub struct ClientArgs {
     key: Option<OsString>,
     /// Reach servers beyond loopback without checking who they are
     #[arg(long, env = "ZABRA_INSECURE", global = true, help_heading = HEADING)]
-    #[arg(value_parser = switch)]
+    #[arg(value_parser = consent)]
     pub insecure: bool,
     /// How long the ensemble keeps this client's locks and nodes once it stops hearing from it
     #[arg(long, env = "ZABRA_SESSION_TIMEOUT", global = true, help_heading = HEADING)]
@@ -100,11 +100,16 @@ pub fn security<P: Into<PathBuf>>(
     }
 }
 
-/// Reads a yes or a no. An empty variable is a no.
+/// Reads a yes or a no. An empty variable is neither: as a no, it could turn a protection off.
 pub fn switch(text: &str) -> Result<bool> {
     match text.trim().to_lowercase().as_str() {
         "1" | "true" | "yes" | "on" => Ok(true),
-        "" | "0" | "false" | "no" | "off" => Ok(false),
+        "0" | "false" | "no" | "off" => Ok(false),
         _ => bail!("write true or false"),
     }
+}
+
+/// Reads whether a risk is accepted. An empty variable is a no, as it is for the library.
+pub fn consent(text: &str) -> Result<bool> {
+    if text.trim().is_empty() { Ok(false) } else { switch(text) }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use zabra_core::ServerId;
 use zabra_core::server::ServerConfig;
@@ -12,7 +12,7 @@ use zabra_zookeeper_compat::PortConfig;
 
 use super::values::{Address, Member, Size, Span};
 use super::zookeeper::{ZooKeeper, is_zoo_cfg, read_zoo_cfg};
-use crate::connection::{security, switch};
+use crate::connection::{consent, security, switch};
 
 #[derive(Default, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
@@ -44,7 +44,7 @@ pub struct Settings {
     #[arg(long, env = "ZABRA_SUPER_DIGEST", value_name = "USER:HASH", hide_env_values = true)]
     pub super_digest: Option<String>,
     /// Listen beyond loopback without a CA
-    #[arg(long, env = "ZABRA_INSECURE", value_name = "BOOL", value_parser = switch)]
+    #[arg(long, env = "ZABRA_INSECURE", value_name = "BOOL", value_parser = consent)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     pub insecure: Option<bool>,
     /// Hand the kernel several datagrams at once [default: true]
@@ -156,8 +156,9 @@ impl Settings {
         if is_zoo_cfg(file) {
             return read_zoo_cfg(file);
         }
-        let text =
-            std::fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| anyhow!("{file:?} is in another encoding; save it as UTF-8"))?;
         let mut settings: Self = toml::from_str(&text).with_context(|| format!("in {file:?}"))?;
         settings.start_paths_from(file);
         Ok(settings)
@@ -186,6 +187,7 @@ impl Settings {
         self.limits.apply(&mut config);
         self.storage.apply(&mut config);
         config.validate()?;
+        check_limits(&config)?;
 
         let security = security(self.tls.ca, self.tls.cert, self.tls.key)?;
         let is_insecure = self.insecure.unwrap_or(false);
@@ -225,6 +227,19 @@ impl Settings {
             }
         }
     }
+}
+
+/// ZooKeeper reads a limit of 0 as none. Here it would turn every client or write away.
+fn check_limits(ServerConfig { limits, .. }: &ServerConfig) -> Result<()> {
+    for (key, is_zero) in [
+        ("max_connections", limits.max_connections == 0),
+        ("max_sessions", limits.max_sessions == 0),
+        ("max_watches_per_session", limits.max_watches_per_session == 0),
+        ("max_data_bytes", limits.max_data_bytes == 0),
+    ] {
+        ensure!(!is_zero, "`{key}` is 0, which allows nothing; raise it, or leave it out");
+    }
+    Ok(())
 }
 
 /// A password written here by mistake would lock the superuser out without a word.

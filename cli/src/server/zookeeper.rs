@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
 use zabra_zookeeper_compat::{PortConfig, Whitelist, ZooCfg};
@@ -125,6 +125,7 @@ fn address(text: Option<&str>) -> Result<Option<Address>> {
 fn own_settings(keys: &BTreeMap<String, String>) -> Result<Settings> {
     let mut root = Table::new();
     for (key, text) in keys {
+        ensure!(!text.is_empty(), "`zabra.{key}` is empty; give it a value, or delete the line");
         let value = match (text.parse(), switch(text)) {
             _ if key == "zookeeper.four_letter_words" => text.split(',').collect::<Vec<_>>().into(),
             (Ok(number), _) => Value::Integer(number),

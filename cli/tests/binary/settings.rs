@@ -31,6 +31,23 @@ fn a_flag_outranks_a_variable_which_outranks_the_file() {
 }
 
 #[test]
+fn an_empty_variable_turns_no_protection_off() {
+    let ensemble = Ensemble::configure(1, 0, "[tls]\nrequire_client_cert = true");
+    let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    assert!(server.env("ZABRA_REQUIRE_CLIENT_CERT", "").fails().contains("write true or false"));
+}
+
+#[test]
+fn no_log_filter_silences_a_server_by_mistake() {
+    let ensemble = Ensemble::configure(1, 0, "");
+    let server = || ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    assert!(server().env("ZABRA_LOG", "warning").fails().contains("write off, error, warn"));
+    for filter in ["", "quinn=warn", "warn, zabra=info"] {
+        server().env("ZABRA_LOG", filter).start().wait_for_stderr("listening");
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let mut ensemble = Ensemble::configure(1, 0, "");
     let text = fs::read_to_string(ensemble.config(1)).unwrap();
@@ -53,6 +70,7 @@ fn a_mistake_in_the_file_is_named() {
         ("peer_address = \"127.0.0.1:", "peer_address = \"", "write host:port"),
         ("[[members]]", "[timing]\nheartbeat = 50\n[[members]]", "250ms"),
         ("[[members]]", "super_digest = 'root:secret'\n[[members]]", "zabra digest"),
+        ("[[members]]", "[limits]\nmax_sessions = 0\n[[members]]", "`max_sessions` is 0"),
         ("[[members]]", "[tls]\ncert = 'a.pem'\n[[members]]", "go together"),
     ] {
         fs::write(ensemble.config(1), good.replacen(right, wrong, 1)).unwrap();
