@@ -41,7 +41,7 @@ impl Server {
         let running = host.start(plan.config).await?;
         let stop = until_signalled()?;
         if let Some(listener) = admin_listener {
-            tokio::spawn(axum::serve(listener, admin::router(running.handle())).into_future());
+            tokio::spawn(admin::serve(listener, running.handle()));
         }
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(id = id.0, %clients, %peers, zookeeper, version, "listening");

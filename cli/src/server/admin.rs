@@ -1,5 +1,6 @@
 //! A server's routes for operators: metrics, health and readiness.
 
+use std::io;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,8 +12,11 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
 use zabra_core::server::ServerHandle;
 use zabra_core::{Role, Status};
+
+use super::tcp::Bounded;
 
 /// A server that takes longer than this to describe itself is not healthy.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -20,6 +24,11 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Reply<T = &'static str> = Result<T, (StatusCode, &'static str)>;
+
+/// Serves the routes on a port of their own, for ever.
+pub async fn serve(listener: TcpListener, server: ServerHandle) -> io::Result<()> {
+    axum::serve(Bounded::new(listener), router(server)).await
+}
 
 pub fn router(server: ServerHandle) -> Router {
     Router::new()
@@ -81,7 +90,7 @@ fn registry(status: &Status) -> Registry {
         registry.register(name, help, ConstCounter::new(value));
     }
     let lags = Family::<[(&str, u64); 1], Gauge>::default();
-    for member in &status.members {
+    for member in status.members.iter().filter(|_| status.role == Role::Leading) {
         if let Some(lag) = member.acknowledged.and_then(|held| super::lag(status, held)) {
             lags.get_or_create(&[("member", member.id.0)]).set(lag.into());
         }

@@ -2,13 +2,14 @@
 
 pub mod admin;
 pub mod settings;
+mod tcp;
 mod values;
 mod zookeeper;
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, anyhow};
-use tokio::net::{TcpListener, TcpSocket};
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use zabra_core::server::{Network, Server, ServerConfig, ServerHandle};
@@ -16,8 +17,7 @@ use zabra_core::{Status, Zxid};
 use zabra_quic::server::{PortOptions, Ports};
 use zabra_zookeeper_compat::PortConfig;
 
-/// Room for the clients of a failed server, which all come at once.
-const TCP_BACKLOG: u32 = 4096;
+pub use self::tcp::listen;
 
 /// A server's thread and ports, before it has started.
 pub struct Host {
@@ -49,7 +49,7 @@ impl Host {
     }
 
     /// Loads the server's data and joins the ensemble. Every front end is attached here.
-    pub async fn start(mut self, config: ServerConfig) -> Result<Running> {
+    pub async fn start(mut self, mut config: ServerConfig) -> Result<Running> {
         let network = Network {
             peer_transport: self.ports.peer_transport(),
             peer_listener: self.ports.peer_listener(),
@@ -57,6 +57,8 @@ impl Host {
         };
         let server = self.thread.runtime.spawn(Server::start(config.clone(), network)).await??;
         if let Some((listener, port)) = self.zookeeper.take() {
+            // Unlike a native client, each of these takes a file descriptor.
+            config.limits.max_connections = config.limits.max_connections.min(tcp::room());
             let front = zabra_zookeeper_compat::serve(listener, server.handle(), config, port);
             self.thread.runtime.spawn(front);
         }
@@ -110,20 +112,4 @@ impl Thread {
 pub fn lag(leader: &Status, held: Zxid) -> Option<u32> {
     (held.epoch() == leader.zxid.epoch())
         .then(|| leader.zxid.counter().saturating_sub(held.counter()))
-}
-
-/// Takes a TCP port, or says why not.
-pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(TCP_BACKLOG)
-    };
-    bind().map_err(|error| match error.kind() {
-        std::io::ErrorKind::AddrInUse => anyhow!(
-            "TCP address {address} is in use; stop the program that has it, or choose another port"
-        ),
-        _ => anyhow!("cannot listen on TCP {address}: {error}"),
-    })
 }

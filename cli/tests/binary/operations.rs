@@ -1,6 +1,7 @@
 //! Running an ensemble: `dev`, `init`, `status`, metrics, logs and restarts.
 
 use std::fs;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -118,6 +119,11 @@ async fn a_server_is_healthy_alone_and_ready_only_with_a_majority() {
     while fetch(&admin, "/readyz").await.0 != 200 {
         assert!(std::time::Instant::now() < deadline);
     }
+    ensemble.wait_until_serving();
+    for id in ensemble.ids() {
+        let metrics = fetch(ensemble.admin_address(id), "/metrics").await.1;
+        assert!(metrics.contains("\nzabra_leading 1\n") || !metrics.contains("member_lag{"));
+    }
 }
 
 #[test]
@@ -140,6 +146,31 @@ fn json_logs_explain_an_expiry_and_are_quiet_about_requests() {
     assert_eq!(log.lines().count(), at_start.lines().count() + 1, "{log}");
     for line in log.lines() {
         assert!(serde_json::from_str::<Value>(line).unwrap()["message"].is_string());
+    }
+}
+
+#[test]
+fn json_logs_say_why_a_server_ended() {
+    let log = zabra(&["server", "--config", "absent", "--log-format", "json"]).fails();
+    let line: Value = serde_json::from_str(&log).unwrap();
+    assert_eq!(line["level"], "ERROR");
+    assert!(line["message"].as_str().unwrap().contains("cannot read"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn idle_connections_leave_a_server_its_files_and_its_health_check() {
+    const FILES: usize = 256;
+    let mut ensemble = Ensemble::configure(1, 0, "[storage]\nsegment_bytes = '1KiB'");
+    let capped = format!("ulimit -n {FILES} && exec \"$0\" server --config server-1.toml");
+    ensemble.restart_as(1, &mut ensemble.sh(&capped));
+    let client = ensemble.client().await;
+    let ports = [ensemble.address(1), ensemble.admin_address(1)];
+    let _idle = ports.map(|port| [(); FILES].map(|()| TcpStream::connect(port).unwrap()));
+    assert_eq!(fetch(ensemble.admin_address(1), "/healthz").await.0, 200);
+    ensemble.process(1).wait_for_stderr("ulimit -n");
+    // Each of these needs a new log file.
+    for _ in 0..4 {
+        client.create("/n", [0; 2000]).sequential().await.unwrap();
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) struct Visitor {
 pub(super) enum Crowded {
     #[error("{0} connections are open from its address; close some, or raise maxClientCnxns")]
     Address(usize),
-    #[error("{0} connections are open; close some, or raise the server's limit of connections")]
+    #[error("{0} connections are open; close some, or raise `max_connections` and `ulimit -n`")]
     Port(usize),
 }
 
