@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -31,7 +31,13 @@ pub struct Backup {
 
 impl Backup {
     pub async fn run(self) -> Result<()> {
-        let file = std::path::absolute(&self.file)?;
+        let file = self.file.canonicalize().or_else(|_| std::path::absolute(&self.file))?;
+        // The copy gets its name by a rename, which would replace a device or a pipe too.
+        ensure!(
+            !file.exists() || file.is_file(),
+            "{:?} is not a regular file; name a file to write",
+            self.file
+        );
         let directory = file.parent().context("name a file to write")?;
         let cannot_write = || format!("cannot write {file:?}");
         let interrupted = crate::signals::until_signalled()?;

@@ -38,8 +38,9 @@ impl Inspect {
     pub async fn run(self) -> Result<()> {
         let mut flawed = 0;
         for path in &self.paths {
-            for file in files_at(path).with_context(|| format!("cannot read {path:?}"))? {
-                let Err(error) = self.inspect(&file) else { continue };
+            let files = files_at(path).with_context(|| format!("cannot read {path:?}"))?;
+            for (file, ends_at) in files {
+                let Err(error) = self.inspect(&file, ends_at) else { continue };
                 let flaw = error.downcast::<Flaw>().with_context(|| format!("at {file:?}"))?;
                 let (path, error) = (file.to_string_lossy(), flaw.to_string());
                 self.output.print(
@@ -53,7 +54,7 @@ impl Inspect {
         Ok(())
     }
 
-    fn inspect(&self, path: &Path) -> Result<()> {
+    fn inspect(&self, path: &Path, ends_at: Option<Zxid>) -> Result<()> {
         let mut header = Vec::new();
         File::open(path)?.take(HEADER_BYTES as u64).read_to_end(&mut header)?;
         let is = |kind: FileKind| !matches!(kind.strip_header(&header), Err(Flaw::Damaged(_)));
@@ -64,7 +65,7 @@ impl Inspect {
             })?;
             print_summary(self.output, path, &image.summary())
         } else if is(FileKind::LOG) {
-            self.inspect_log(&path.to_string_lossy(), &fs::read(path)?)
+            self.inspect_log(&path.to_string_lossy(), &fs::read(path)?, ends_at)
         } else if is(FileKind::META) {
             self.print_meta(&path.to_string_lossy(), Meta::parse(&fs::read(path)?)?)
         } else {
@@ -72,7 +73,7 @@ impl Inspect {
         }
     }
 
-    fn inspect_log(&self, path: &str, content: &[u8]) -> Result<()> {
+    fn inspect_log(&self, path: &str, content: &[u8], ends_at: Option<Zxid>) -> Result<()> {
         let mut reader = SegmentReader::new(content)?;
         let (mut count, mut first, mut last) = (0u64, None, None::<Zxid>);
         for encoded in &mut reader {
@@ -89,6 +90,9 @@ impl Inspect {
             }
         }
         reader.check_tail()?;
+        if let Some((last, next)) = last.zip(ends_at).filter(|(last, next)| last < next) {
+            bail!(Flaw::damaged(format!("the entries after {last}, up to {next}, are missing")));
+        }
         let is_torn = reader.is_torn();
         let span = first.zip(last).map(|(first, last)| format!(", {first} to {last}"));
         let tail =
@@ -121,20 +125,26 @@ impl Inspect {
     }
 }
 
-/// The file at `path`, or a directory's own files in the order they were written.
-fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+/// The file at `path`, or a directory's own files in the order they were written. A log that
+/// another follows comes with the zxid at which it must end.
+fn files_at(path: &Path) -> Result<Vec<(PathBuf, Option<Zxid>)>> {
     if !fs::metadata(path)?.is_dir() {
-        return Ok(vec![path.to_owned()]);
+        return Ok(vec![(path.to_owned(), None)]);
     }
     let names =
         fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     let names = names.collect::<Result<Vec<_>>>()?;
-    let mut own: Vec<String> = names.iter().filter(|name| *name == META_FILE).cloned().collect();
-    for kind in [FileKind::SNAPSHOT, FileKind::LOG] {
-        own.extend(kind.keys(&names).into_iter().map(|key| kind.name(key)));
+    let meta = names.iter().filter(|name| *name == META_FILE).cloned();
+    let snapshots = FileKind::SNAPSHOT.keys(&names).into_iter();
+    let others = meta.chain(snapshots.map(|key| FileKind::SNAPSHOT.name(key)));
+    let mut own: Vec<_> = others.map(|name| (path.join(name), None)).collect();
+    let logs = FileKind::LOG.keys(&names);
+    for (index, key) in logs.iter().enumerate() {
+        let next = logs.get(index + 1).filter(|next| next.lineage == key.lineage);
+        own.push((path.join(FileKind::LOG.name(*key)), next.map(|next| next.zxid)));
     }
     ensure!(!own.is_empty(), "it holds no zabra files; give a server's data or log directory");
-    Ok(own.iter().map(|name| path.join(name)).collect())
+    Ok(own)
 }
 
 fn describe(txn: &Txn) -> String {

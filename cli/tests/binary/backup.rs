@@ -104,3 +104,27 @@ fn inspect_lists_a_log_and_finds_damage() {
     let error = ensemble.zabra(&["server", "--config", "server-1.toml"]).fails();
     assert!(error.contains("is damaged"), "{error}");
 }
+
+#[test]
+fn inspect_finds_that_a_log_file_is_missing() {
+    let mut ensemble = Ensemble::start_with(1, 0, "[storage]\nsegment_bytes = '1KiB'");
+    for _ in 0..4 {
+        ensemble.zabra(&["create", "-s", "/n", &"x".repeat(2000)]).ok();
+    }
+    ensemble.stop(1);
+    let listing = ensemble.zabra(&["inspect", "data-1"]).ok();
+    let second = listing.lines().filter(|line| line.contains("log entries")).nth(1).unwrap();
+    fs::remove_file(ensemble.directory().join(second.split(':').next().unwrap())).unwrap();
+    let mut inspect = ensemble.zabra(&["inspect", "data-1"]).start();
+    assert!(!inspect.finish().success());
+    assert!(inspect.stdout().contains("are missing"), "{}", inspect.stdout());
+}
+
+#[test]
+fn a_backup_goes_through_a_link_and_replaces_nothing_but_a_file() {
+    let ensemble = Ensemble::start(1);
+    ensemble.sh("mkfifo pipe && touch copy && ln -s copy latest").ok();
+    assert!(ensemble.zabra(&["backup", "pipe"]).fails().contains("not a regular file"));
+    ensemble.zabra(&["backup", "latest"]).ok();
+    ensemble.sh("test -p pipe && test -L latest && \"$0\" inspect copy").ok();
+}
