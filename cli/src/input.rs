@@ -1,10 +1,11 @@
 //! Values that come from a file or from stdin.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use zabra_core::limits::MAX_VALUE_BYTES;
 
 /// Reads `file`, or stdin if it is `-`, refusing more than a node can hold.
@@ -22,4 +23,20 @@ pub fn read_value(file: &Path) -> Result<Vec<u8>> {
         "{file:?} is over the limit of {MAX_VALUE_BYTES} bytes for a value; store less"
     );
     Ok(value)
+}
+
+/// Reads a line of stdin. A terminal gets a prompt, and does not show what is typed.
+pub fn read_password() -> Result<String> {
+    let terminal = tcgetattr(io::stdin()).ok();
+    if let Some(mut hidden) = terminal.clone() {
+        hidden.local_flags.remove(LocalFlags::ECHO);
+        hidden.local_flags.insert(LocalFlags::ECHONL);
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &hidden)?;
+        let _ = write!(io::stderr(), "Password: ");
+    }
+    let line = io::stdin().lines().next().transpose();
+    if let Some(usual) = terminal {
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &usual)?;
+    }
+    Ok(line?.unwrap_or_default().trim_start_matches('\u{feff}').to_owned())
 }

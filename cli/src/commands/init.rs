@@ -1,16 +1,16 @@
 //! `zabra init`, `zabra cert` and `zabra digest`: what an ensemble needs before it starts.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::net::{IpAddr, Ipv6Addr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use zabra_core::{Identity, ServerId};
 use zabra_quic::server::{Authority, Issued};
 
-use crate::output;
+use crate::{input, output};
 
 const DEFAULT_DIRECTORY: &str = "ensemble";
 const PUBLIC: u32 = 0o644;
@@ -187,7 +187,7 @@ enum Holder {
     Server {
         /// The server's id
         id: u64,
-        /// Its host names or IP addresses, for ZooKeeper clients that check them
+        /// Host names or IP addresses to list in it. zabra's own clients do not check them
         #[arg(value_name = "HOST", value_delimiter = ',', value_parser = host)]
         hosts: Vec<String>,
     },
@@ -216,12 +216,9 @@ pub struct Digest {
 impl Digest {
     pub async fn run(self) -> Result<()> {
         ensure!(!self.user.contains(':'), "give the user's name alone, and the password on stdin");
-        match io::stdin().lines().next().transpose()? {
-            Some(password) if !password.is_empty() => {
-                output::line(Identity::digest(format!("{}:{password}", self.user)).id)
-            }
-            _ => bail!("the password is empty; write it to stdin"),
-        }
+        let password = input::read_password().context("cannot read the password")?;
+        ensure!(!password.is_empty(), "the password is empty; write it to stdin");
+        output::line(Identity::digest(format!("{}:{password}", self.user)).id)
     }
 }
 

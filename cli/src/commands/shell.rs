@@ -53,6 +53,16 @@ enum Line {
     Exit,
 }
 
+impl Line {
+    fn reads_stdin(&self) -> bool {
+        match self {
+            Self::Create(action) => action.reads_stdin(),
+            Self::Set(action) => action.reads_stdin(),
+            _ => false,
+        }
+    }
+}
+
 enum Next {
     Continue,
     Exit,
@@ -134,6 +144,9 @@ async fn perform(line: &str, client: &Client, output: Output) -> Result<Next> {
         return Ok(Next::Continue);
     }
     match Line::try_parse_from(words) {
+        Ok(line) if line.reads_stdin() && !io::stdin().is_terminal() => {
+            Err(anyhow!("stdin holds the commands; give --file the name of a file"))
+        }
         Ok(Line::Create(action)) => action.perform(client, output).await,
         Ok(Line::Get(action)) => action.perform(client, output).await,
         Ok(Line::Set(action)) => action.perform(client, output).await,

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::support::{Ensemble, Process, Run};
+use crate::support::{Ensemble, Process, Run, zabra};
 
 fn type_in(process: &mut Process, keys: &str) {
     process.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
@@ -22,6 +22,15 @@ fn a_script_runs_in_one_session_up_to_its_first_failure() {
     assert!(shell.stderr().contains("line 5: node \"/missing\""), "{}", shell.stderr());
     let names = ensemble.zabra(&["ls"]).ok();
     assert!(!names.contains("a b") && !names.contains("never"), "{names}");
+}
+
+#[test]
+fn a_script_cannot_take_a_value_from_the_stdin_that_it_comes_by() {
+    let ensemble = Ensemble::start(1);
+    for command in ["create /a", "set /"] {
+        let script = format!("printf '{command} --file -\\nls\\n' | \"$0\" shell");
+        assert!(ensemble.sh(&script).fails().contains("line 1: stdin holds the commands"));
+    }
 }
 
 #[test]
@@ -51,4 +60,14 @@ fn a_locked_command_borrows_the_terminal_and_cannot_be_suspended() {
     session.wait_for_stdout("inside one");
     keyboard.write_all(b"two\n").unwrap();
     session.wait_for_stdout("outside two");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn digest_asks_for_the_password_and_does_not_show_it() {
+    let (digest, mut keyboard) = Process::on_terminal(&mut zabra(&["digest", "root"]));
+    digest.wait_for_stdout("Password: ");
+    keyboard.write_all(b"secret\n").unwrap();
+    digest.wait_for_stdout(&zabra_core::Identity::digest("root:secret").id);
+    assert!(!digest.stdout().contains("secret"));
 }

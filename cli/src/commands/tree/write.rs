@@ -24,6 +24,10 @@ struct Value {
 }
 
 impl Value {
+    fn is_from_stdin(&self) -> bool {
+        self.file.as_deref().is_some_and(|file| file.as_os_str() == "-")
+    }
+
     fn read(self) -> Result<Option<Vec<u8>>> {
         match self.file {
             Some(file) => input::read_value(&file).map(Some),
@@ -73,6 +77,12 @@ pub struct Create {
     acl: Vec<zabra_core::Acl>,
 }
 
+impl Create {
+    pub fn reads_stdin(&self) -> bool {
+        self.value.is_from_stdin()
+    }
+}
+
 impl Action for Create {
     async fn perform(self, client: &Client, output: Output) -> Result<()> {
         let mut create = client.create(self.path, self.value.read()?.unwrap_or_default());
@@ -108,6 +118,12 @@ pub struct Set {
     value: Value,
     #[command(flatten)]
     expected: Expected,
+}
+
+impl Set {
+    pub fn reads_stdin(&self) -> bool {
+        self.value.is_from_stdin()
+    }
 }
 
 impl Action for Set {
