@@ -98,16 +98,8 @@ async fn floods_that_are_never_read_neither_exhaust_memory_nor_starve_others() {
     }
     assert_eq!(client.get("/big").await.unwrap().data, vec![8; VALUE_BYTES]);
     // Not every kernel enforces the cap.
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", ensemble.process(1).child.id()));
-    let peak = status
-        .unwrap()
-        .split_whitespace()
-        .skip_while(|word| *word != "VmHWM:")
-        .nth(1)
-        .map(str::parse::<usize>);
-    println!("peak resident memory: {peak:?} KiB");
-    assert!(peak.unwrap().unwrap() < MEMORY_CAP_KIB);
+    let peak = ensemble.process(1).peak_memory_kib();
+    assert!(peak < MEMORY_CAP_KIB, "{peak} KiB");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,6 +10,7 @@ use crate::support::{PATIENCE, Process, Run, eventually, free_ports, zabra};
 
 const GET_DATA: i32 = 4;
 const CREATE: i32 = 1;
+const AUTH: i32 = 100;
 const SET_WATCHES: i32 = 101;
 const EPHEMERAL: i32 = 1;
 
@@ -147,6 +148,7 @@ fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
         ("secureClientPort=2281", "line 4: `secureClientPort` asks for TLS"),
         ("zabra.timing.hartbeat=5ms", "hartbeat"),
         ("zabra.timing.heartbeat=soon", "write a time"),
+        ("zabra.tls.require_client_cert=", "is empty"),
         ("clientPortAddress=0.0.0.0", "zabra.insecure=true"),
     ] {
         let refusal = Server::start(1, settings).refusal();
@@ -245,6 +247,28 @@ fn a_client_that_never_reads_is_dropped_and_others_are_served() {
     let error = std::iter::repeat_with(|| deaf.stream.write_all(&requests)).find_map(Result::err);
     assert_ne!(error.unwrap().kind(), std::io::ErrorKind::WouldBlock);
     assert_eq!(patient.call(&get(2, "/big")), Some(0));
+    // Each round of its requests asked for about twice this much.
+    #[cfg(target_os = "linux")]
+    assert!(server.process.peak_memory_kib() < 256 << 10);
+}
+
+#[test]
+fn acls_set_by_a_native_client_hold_on_this_port() {
+    const NO_AUTH: i32 = -102;
+    let server = Server::alone("");
+    let address = format!("127.0.0.1:{}", server.port);
+    for (path, acl) in [("/ann", "auth::cdrwa"), ("/certified", "x509:ann:cdrwa")] {
+        zabra(&["create", path, "--acl", acl, "--login", "ann:secret", "--server", &address]).ok();
+    }
+    let mut session = Session::open(server.port, 60_000);
+    assert_eq!(session.call(&get(1, "/ann")), Some(NO_AUTH));
+    for (login, verdict) in [("ann:guess", NO_AUTH), ("ann:secret", 0)] {
+        let log_in = packet(|out| _ = out.int(-4).int(AUTH).int(0).string("digest").string(login));
+        assert_eq!(session.call(&log_in), Some(0));
+        assert_eq!(session.call(&get(2, "/ann")), Some(verdict));
+        assert_eq!(session.call(&create(3, "/ann/child", b"", 0)), Some(verdict));
+        assert_eq!(session.call(&get(4, "/certified")), Some(NO_AUTH));
+    }
 }
 
 #[test]

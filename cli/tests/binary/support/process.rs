@@ -98,6 +98,14 @@ impl Process {
         self.stderr.wait_for(wanted, |text| text.contains(wanted).then_some(()));
     }
 
+    /// The most memory that it has had resident.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory_kib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        words.nth(1).unwrap().parse().unwrap()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
