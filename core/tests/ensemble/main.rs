@@ -7,6 +7,7 @@ mod frames;
 mod limits;
 mod links;
 mod sessions;
+mod storage;
 mod support;
 mod tree;
 mod trust;

@@ -61,7 +61,14 @@ impl Storage {
         let mut storage = Self::detached(directories, config.storage.segment_bytes, seed);
         let mut meta = Meta::default();
         let recovered = match storage.recover(config, &mut meta) {
-            Ok(recovered) => Ok(Recovered { meta, ..recovered }),
+            Ok(recovered) => {
+                if meta.is_repairing {
+                    tracing::warn!(
+                        "an earlier start found damage; not voting until a leader has caught this server up"
+                    );
+                }
+                Ok(Recovered { meta, ..recovered })
+            }
             Err(Failure::Io(error)) => Err(error),
             Err(Failure::Refused(error)) => return Err(error),
             Err(Failure::Flawed(file, Flaw::Damaged(cause)))
@@ -172,7 +179,12 @@ impl Storage {
         let (directory, snapshot) = (self.directories.log.clone(), recovered.state.zxid);
         let segments = self.own(FileKind::LOG.keys(&directory.list()?));
         let Some(first) = segments.iter().rposition(|key| key.zxid <= snapshot) else {
-            let cause = format!("no log file goes on from the last good snapshot, at {snapshot}");
+            let cause = if segments.is_empty() {
+                "it holds none of this server's log (if that is elsewhere, correct `log_dir`)"
+                    .to_owned()
+            } else {
+                format!("no log file goes on from the last good snapshot, at {snapshot}")
+            };
             return Err(flawed(&*directory, "")(Flaw::Damaged(cause)));
         };
         for (index, key) in segments.iter().enumerate().skip(first) {
@@ -204,12 +216,19 @@ impl Storage {
 
     /// Leaves the damaged files in place until a snapshot has replaced them.
     fn await_repair(&mut self, config: &ServerConfig, mut meta: Meta) -> io::Result<Recovered> {
+        let segments = FileKind::LOG.keys(&self.directories.log.list()?);
+        let is_log_absent =
+            meta.lineage != 0 && segments.iter().all(|key| key.lineage != meta.lineage);
         if meta.lineage == 0 {
             // No files belong to this lineage, so a restart finds damage again, never an old state.
             meta.lineage = self.newest_lineage()?.unwrap_or(0) + 1;
         }
         (meta.server, meta.is_repairing) = (Some(config.id), true);
-        meta.save(&*self.directories.data)?;
+        // A wrong `log_dir` or an unmounted disk can strike every server at once, and none would
+        // ever vote again. A restart finds the log still absent, or else as it was left.
+        if !is_log_absent {
+            meta.save(&*self.directories.data)?;
+        }
         (self.lineage, self.log) = (meta.lineage, None);
         Ok(Recovered { meta, is_damaged: true, ..Recovered::default() })
     }
