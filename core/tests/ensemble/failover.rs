@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use zabra_core::{Error, Role, ServerId};
 use zabra_testkit::{Cable, Ensemble, eventually, soon};
 
@@ -190,4 +191,30 @@ async fn a_majority_joined_only_through_a_bridge_makes_progress() {
     ensemble.cut_between(leader, others[1]);
     ensemble.cut_between(leader, others[2]);
     soon("a write", patient(&ensemble).await.create("/a", "")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_crowd_that_reconnects_at_once_keeps_its_sessions_and_starts_no_election() {
+    let ensemble = Ensemble::builder(3).observers(1);
+    let ensemble = ensemble.configure(|c| c.timing.failure_timeout *= 2).start().await;
+    let leader = ensemble.leader().await;
+    let servers = format!("{},{}", ensemble.address(leader), ensemble.address(OBSERVER));
+    let mut connecting = JoinSet::new();
+    for _ in 0..500 {
+        let builder = ensemble.builder_through(&Cable::default(), &servers);
+        connecting.spawn(builder.session_timeout(LONG).connect());
+    }
+    let mut sessions = Vec::new();
+    for client in connecting.join_all().await {
+        sessions.push(client.unwrap().session().await.unwrap());
+    }
+    let before = ensemble.status(OBSERVER).await;
+    assert!(before.connections > 100, "{before:?}");
+
+    ensemble.stop(OBSERVER).await;
+    let writes: Vec<_> = sessions.iter().map(|session| session.set("/", "").send()).collect();
+    for write in writes {
+        soon("a write in the same session", write).await.unwrap();
+    }
+    assert_eq!(ensemble.status(leader).await.epoch, before.epoch);
 }
