@@ -1,6 +1,7 @@
 //! From a client's packets to the server's requests.
 
 use bytes::Bytes;
+use zabra_core::limits::MAX_PATH_BYTES;
 use zabra_core::protocol::{
     Change, Code, Lifetime, Listing, Parents, Query, Request, Seen, WatchId, WatchKind,
 };
@@ -117,8 +118,13 @@ fn translate(opcode: Opcode, body: &mut Reader) -> Result<(Request, Shape), Faul
         Opcode::MULTI => multi(body)?,
         Opcode::MULTI_READ => multi_read(body)?,
         Opcode::SYNC => {
+            let path = body.string()?;
+            // The path waits here for its reply, where the session's window does not weigh it.
+            if path.len() > MAX_PATH_BYTES {
+                return Err(Fault::BadArguments);
+            }
             let round = Request::Read { query: Query::Nothing, is_linearizable: true };
-            (round, Shape::Echo(body.string()?.into()))
+            (round, Shape::Echo(path.into()))
         }
         Opcode::CLOSE_SESSION => (Request::Close, Shape::Plain),
         _ => {

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use zabra_core::limits::MAX_PATH_BYTES;
 use zabra_core::protocol::{Change, Code, Hello, Query, Reply, Request};
 use zabra_core::{Acl, Condition, Permissions, Stat, Zxid};
 
@@ -97,6 +98,13 @@ fn restored_watches_get_one_answer_that_hides_no_refusal() {
     assert_eq!(answer(&batch, [Reply::Done, Reply::Done, Reply::Done]), (9, 0, vec![]));
     let refusal = Reply::Refused { code: Code::TooManyWatches, step: 0 };
     assert_eq!(answer(&batch, [refusal, Reply::Done, Reply::Done]).1, Fault::QuotaExceeded as i32);
+}
+
+#[test]
+fn a_sync_keeps_its_path_only_if_it_is_within_the_limit() {
+    let sync = |length| decode(&packet(Opcode::SYNC, |out| _ = out.string(&"/".repeat(length)))).0;
+    assert_eq!(answer(&sync(MAX_PATH_BYTES), [Reply::Done]).2.len(), 4 + MAX_PATH_BYTES);
+    assert_eq!(answer(&sync(MAX_PATH_BYTES + 1), [Reply::Done]), (9, -8, vec![]));
 }
 
 #[test]
