@@ -8,24 +8,10 @@ use zabra_core::{Acl, Zxid};
 use super::Damage;
 use super::tree::{CONTAINER, TTL_MARK};
 use crate::jute::{Malformed, Reader};
+use crate::wire::Opcode;
 
 const FILE_VERSION: i32 = 2;
 const DIGEST_VERSION: i32 = 2;
-
-const ERROR: i32 = -1;
-const CREATE_SESSION: i32 = -10;
-const CLOSE_SESSION: i32 = -11;
-const CREATE: i32 = 1;
-const DELETE: i32 = 2;
-const SET_DATA: i32 = 5;
-const SET_ACL: i32 = 7;
-const CHECK: i32 = 13;
-const MULTI: i32 = 14;
-const CREATE2: i32 = 15;
-const RECONFIG: i32 = 16;
-const CREATE_CONTAINER: i32 = 19;
-const DELETE_CONTAINER: i32 = 20;
-const CREATE_TTL: i32 = 21;
 
 #[derive(Debug)]
 pub(super) struct Txn<'a> {
@@ -73,12 +59,12 @@ impl<'a> Txn<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Damage> {
         let input = &mut Reader::new(bytes);
         let (session, _request) = (input.long()?, input.int()?);
-        let (zxid, time, kind) = (zxid(input)?, input.long()?, input.int()?);
+        let (zxid, time, kind) = (zxid(input)?, input.long()?, Opcode(input.int()?));
         let mut steps = Vec::new();
-        if kind == MULTI {
-            let parts = input.vector(|part| Ok((part.int()?, part.buffer()?)))?;
+        if kind == Opcode::MULTI {
+            let parts = input.vector(|part| Ok((Opcode(part.int()?), part.buffer()?)))?;
             // The steps before the one that failed are logged as if they had succeeded.
-            if parts.iter().all(|(kind, _)| *kind != ERROR) {
+            if parts.iter().all(|(kind, _)| *kind != Opcode::ERROR) {
                 for (kind, body) in parts {
                     steps.extend(step(kind, session, &mut Reader::new(body.unwrap_or_default()))?);
                 }
@@ -91,30 +77,36 @@ impl<'a> Txn<'a> {
     }
 }
 
-fn step<'a>(kind: i32, session: i64, input: &mut Reader<'a>) -> Result<Option<Step<'a>>, Damage> {
+fn step<'a>(
+    kind: Opcode,
+    session: i64,
+    input: &mut Reader<'a>,
+) -> Result<Option<Step<'a>>, Damage> {
     Ok(Some(match kind {
-        CREATE | CREATE2 | CREATE_CONTAINER | CREATE_TTL => {
+        Opcode::CREATE | Opcode::CREATE2 | Opcode::CREATE_CONTAINER | Opcode::CREATE_TTL => {
             let (path, data, acl) = (input.string()?, input.buffer()?, input.acl()?);
-            let is_ephemeral = matches!(kind, CREATE | CREATE2) && input.bool()?;
+            let is_ephemeral = matches!(kind, Opcode::CREATE | Opcode::CREATE2) && input.bool()?;
             let nth = input.int()?;
             let owner = match kind {
-                CREATE_CONTAINER => CONTAINER,
-                CREATE_TTL => TTL_MARK | input.long()?,
+                Opcode::CREATE_CONTAINER => CONTAINER,
+                Opcode::CREATE_TTL => TTL_MARK | input.long()?,
                 _ if is_ephemeral => session,
                 _ => 0,
             };
             Step::Create { path, data, acl, owner, nth }
         }
-        DELETE | DELETE_CONTAINER => Step::Delete { path: input.string()? },
-        SET_DATA | RECONFIG => {
+        Opcode::DELETE | Opcode::DELETE_CONTAINER => Step::Delete { path: input.string()? },
+        Opcode::SET_DATA | Opcode::RECONFIG => {
             Step::SetData { path: input.string()?, data: input.buffer()?, version: input.int()? }
         }
-        SET_ACL => Step::SetAcl { path: input.string()?, acl: input.acl()?, version: input.int()? },
-        CREATE_SESSION => Step::OpenSession { timeout_ms: input.int()? },
-        CLOSE_SESSION => Step::CloseSession { paths: closed_paths(input)? },
-        CHECK => return Ok(input.string().and_then(|_| input.int()).map(|_| None)?),
-        ERROR => return Ok(input.int().map(|_| None)?),
-        other => return Err(Damage::UnknownTransaction(other)),
+        Opcode::SET_ACL => {
+            Step::SetAcl { path: input.string()?, acl: input.acl()?, version: input.int()? }
+        }
+        Opcode::CREATE_SESSION => Step::OpenSession { timeout_ms: input.int()? },
+        Opcode::CLOSE_SESSION => Step::CloseSession { paths: closed_paths(input)? },
+        Opcode::CHECK => return Ok(input.string().and_then(|_| input.int()).map(|_| None)?),
+        Opcode::ERROR => return Ok(input.int().map(|_| None)?),
+        Opcode(other) => return Err(Damage::UnknownTransaction(other)),
     }))
 }
 

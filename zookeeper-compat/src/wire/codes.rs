@@ -4,7 +4,7 @@ use zabra_core::protocol::Code;
 
 use crate::jute::Malformed;
 
-/// An operation. Clients can send any number, so it is not an enum.
+/// An operation, in a packet or a log. Clients can send any number, so it is not an enum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Opcode(pub i32);
 
@@ -46,6 +46,7 @@ opcodes! {
     CHECK_WATCHES = 17 "CHKW",
     REMOVE_WATCHES = 18 "REMW",
     CREATE_CONTAINER = 19 "CREA",
+    DELETE_CONTAINER = 20 "NA",
     CREATE_TTL = 21 "CREA",
     MULTI_READ = 22 "MLTR",
     AUTH = 100 "AUTH",
