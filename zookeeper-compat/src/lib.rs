@@ -1,6 +1,7 @@
 //! ZooKeeper's client protocol, configuration and data for zabra.
 //!
-//! This crate serves the `zabra` binary. Applications use a ZooKeeper client, or `zabra-quic`.
+//! This crate serves the `zabra` binary. Its items are hidden, and are not part of the API that
+//! later releases keep. Applications use a ZooKeeper client, or `zabra-quic`.
 
 #[doc(hidden)]
 pub mod import;
@@ -11,5 +12,7 @@ mod port;
 pub mod wire;
 mod zoo_cfg;
 
+#[doc(hidden)]
 pub use port::{PortConfig, Whitelist, serve};
+#[doc(hidden)]
 pub use zoo_cfg::{ZooCfg, ZooCfgError, ZooServer};
