@@ -159,7 +159,12 @@ impl Settings {
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
         let text = String::from_utf8(bytes)
             .map_err(|_| anyhow!("{file:?} is in another encoding; save it as UTF-8"))?;
-        let mut settings: Self = toml::from_str(&text).with_context(|| format!("in {file:?}"))?;
+        let hint = match file.extension() {
+            Some(ending) if ending == "toml" => "",
+            _ => ", which is read as TOML (the name of a ZooKeeper file must end in .cfg)",
+        };
+        let mut settings: Self =
+            toml::from_str(&text).with_context(|| format!("in {file:?}{hint}"))?;
         settings.start_paths_from(file);
         Ok(settings)
     }

@@ -87,6 +87,14 @@ fn a_mistake_in_the_file_is_named() {
 }
 
 #[test]
+fn a_zoo_cfg_under_another_name_is_refused_with_the_remedy() {
+    let ensemble = Ensemble::configure(1, 0, "");
+    fs::write(ensemble.directory().join("zoo.cfg.new"), "dataDir=/var/lib/zookeeper\n").unwrap();
+    let error = ensemble.zabra(&["server", "--config", "zoo.cfg.new"]).fails();
+    assert!(error.contains("must end in .cfg"), "{error}");
+}
+
+#[test]
 fn a_port_or_directory_in_use_is_named_and_its_server_goes_on() {
     let ensemble = Ensemble::start(1);
     ensemble.zabra(&["create", "/kept", "value"]).ok();
