@@ -131,7 +131,7 @@ fn table(rows: &[Row]) -> String {
     let width = rows.iter().map(|row| row.address.len()).fold("ADDRESS".len(), usize::max);
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
     let mut lines = vec![format!(
-        "ID  {:width$}  ROLE       EPOCH  ZXID           LAG    NODES    CLIENTS",
+        "ID  {:width$}  ROLE       EPOCH  ZXID             LAG    NODES    CLIENTS",
         "ADDRESS"
     )];
     lines.extend(rows.iter().map(|Row { address, answer }| match answer {
@@ -140,7 +140,7 @@ fn table(rows: &[Row]) -> String {
             let lag = or_dash(lag.map(|lag| lag.to_string()));
             let note = if status.is_serving { "" } else { " (not serving)" };
             format!(
-                "{id:3} {address:width$}  {role:10} {epoch:6} {zxid:14} {lag:6} {nodes:<8} \
+                "{id:3} {address:width$}  {role:10} {epoch:6} {zxid:16} {lag:6} {nodes:<8} \
                  {connections}{note}"
             )
         }
