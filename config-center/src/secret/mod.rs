@@ -66,28 +66,53 @@ pub(crate) fn seal(
     Ok(stored)
 }
 
-/// Refuses a draft that is a revealed copy of `stored`: it marks nothing, yet holds a secret.
+/// Refuses a draft in which a secret has lost its marker, as in a revealed copy: the value is
+/// marked less often than before, and stands in the open more often.
+///
+/// `sealed` is what the draft would be stored as, and `sources` are the stored files that a reader
+/// of `name` gets now. Each comes with its environment.
 pub(crate) fn refuse_revealed(
     name: &str,
     draft: &[u8],
-    stored: &[u8],
+    sealed: (&Scope, &[u8]),
+    sources: &[(&Scope, &[u8])],
     keys: &Keys,
-    scope: &Scope,
 ) -> Result<()> {
-    if !marker::split(draft).is_ok_and(|pieces| pieces.len() == 1) {
-        return Ok(());
-    }
-    let secrets =
-        sealed_in(stored).into_iter().filter_map(|it| keys.open(it, &scope.to_string()).ok());
-    let mut secrets = secrets.filter(|plain| plain.len() >= MIN_SCRUBBED_BYTES);
-    match secrets.find_map(|plain| draft.windows(plain.len()).position(|part| part == plain)) {
-        Some(offset) => {
-            let message = "this value is a secret, and has lost its marker; write it as \
-                           SECRET<<value>>, or remove the file first to make it public";
-            Err(Flaw::at_offset(draft, offset, message).into_error(name))
+    let secrets_of = |(scope, stored): (&Scope, &[u8])| -> Vec<Vec<u8>> {
+        let context = scope.to_string();
+        sealed_in(stored).into_iter().filter_map(|it| keys.open(it, &context).ok()).collect()
+    };
+    let mut unmarked: Vec<Vec<u8>> = sources.iter().copied().flat_map(secrets_of).collect();
+    for kept in secrets_of(sealed) {
+        if let Some(place) = unmarked.iter().position(|plain| *plain == kept) {
+            unmarked.swap_remove(place);
         }
-        None => Ok(()),
     }
+    for plain in unmarked.iter().filter(|plain| plain.len() >= MIN_SCRUBBED_BYTES) {
+        let before = sources.iter().map(|(_, stored)| in_the_open(stored, plain).len()).sum();
+        if let Some(offset) = in_the_open(draft, plain).into_iter().nth(before) {
+            let message = "this value is a secret, and has lost its marker; write it as \
+                           SECRET<<value>>, or to make it public, first release the file that \
+                           has the secret without it";
+            return Err(Flaw::at_offset(draft, offset, message).into_error(name));
+        }
+    }
+    Ok(())
+}
+
+/// The offsets at which `value` stands outside any marker, and not within a longer word.
+fn in_the_open(file: &[u8], value: &[u8]) -> Vec<usize> {
+    let mut offsets = Vec::new();
+    for (start, piece) in marker::split(file).unwrap_or_default() {
+        let Piece::Text(text) = piece else { continue };
+        let is_word = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
+        for (at, part) in text.windows(value.len()).enumerate() {
+            if part == value && !is_word(text[..at].last()) && !is_word(text.get(at + part.len())) {
+                offsets.push(start + at);
+            }
+        }
+    }
+    offsets
 }
 
 pub(crate) fn reveal<'a>(stored: &'a [u8], keys: &Keys, scope: &Scope) -> Result<Cow<'a, [u8]>> {
@@ -110,6 +135,15 @@ pub(crate) fn sealed_in(stored: &[u8]) -> Vec<&str> {
     let pieces = marker::split(stored).unwrap_or_default().into_iter();
     let sealed = |(_, piece)| if let Piece::Sealed(sealed) = piece { Some(sealed) } else { None };
     pieces.filter_map(sealed).collect()
+}
+
+/// Each secret of a stored file that the keys open: its mask, and its value.
+pub(crate) fn behind_masks(stored: &[u8], keys: &Keys, scope: &Scope) -> Vec<(String, String)> {
+    let pair = |sealed: &str| {
+        let plain = keys.open(sealed, &scope.to_string()).ok()?;
+        Some((marker::masked(&mask_id(sealed)), String::from_utf8(plain).ok()?))
+    };
+    sealed_in(stored).into_iter().filter_map(pair).collect()
 }
 
 /// Takes the secrets of a stored file out of a message. Parsers quote values with escapes of

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::error::Flaw;
+use crate::format::flatten;
 use crate::format::schema::{self, SUFFIX, Schema};
 use crate::limits::{MAX_ENVIRONMENT_BYTES, MAX_FILE_BYTES, MAX_FILES};
 use crate::snapshot::Layer;
-use crate::{Error, Format, Keys, Problem, Snapshot};
+use crate::{Error, Format, Keys, Problem, Snapshot, secret};
 
 /// The files that an environment is about to have.
 pub struct Candidate {
@@ -56,6 +59,9 @@ impl Candidate {
         let has_key = !matches!(revealed, Err(Error::Key { .. }));
         let value = match (revealed, alone.masked().value(name)) {
             (Err(error), _) if has_key => return problems_of(name, error),
+            (Ok(revealed), Ok(masked)) if Format::of(name) == Format::Yaml => {
+                return self.misread_secrets(name, revealed, masked);
+            }
             (_, Ok(value)) => value,
             (_, Err(error)) => {
                 let mut problems = problems_of(name, error);
@@ -81,6 +87,32 @@ impl Candidate {
             |meant| format!("to be the schema of {meant}, it must be called {meant}{SUFFIX}");
         let meant = self.layer.files.keys().find(is_meant);
         meant.map(|meant| Flaw::new(None, advice(meant)).into_problem(name)).into_iter().collect()
+    }
+
+    /// Out of quotes, YAML reads `#abc` as nothing and `1e3` as 1000, and the mask would hide it.
+    fn misread_secrets(&self, name: &str, revealed: Value, masked: Value) -> Vec<Problem> {
+        let stored = &self.layer.files[name];
+        let (revealed, masked) = (flatten(revealed), flatten(masked));
+        let is_misread = |(mask, plain): &(String, String)| {
+            let has_escapes = plain.contains(['\\', '\'', '\n', '\r']);
+            let mut places = masked.iter().filter(|(key, value)| {
+                value.as_str().is_some_and(|text| text.contains(mask)) && !key.contains("MASKED<<")
+            });
+            places.any(|(key, _)| match revealed.get(key) {
+                Some(Value::String(text)) if has_escapes => text.is_empty(),
+                Some(Value::String(text)) => !text.contains(plain),
+                Some(scalar) => !scalar.to_string().contains(plain),
+                None => true,
+            })
+        };
+        let text = String::from_utf8_lossy(&secret::mask(stored)).into_owned();
+        let problem = |(mask, _): (String, String)| {
+            let line = text.lines().position(|line| line.contains(&mask)).map(|index| index + 1);
+            let message = "YAML reads this secret as another value; put its marker in quotes";
+            Flaw::new(line, message).into_problem(name)
+        };
+        let secrets = secret::behind_masks(stored, &self.keys, &self.layer.scope);
+        secrets.into_iter().filter(is_misread).map(problem).collect()
     }
 
     fn breaches(&self) -> Vec<Problem> {

@@ -28,7 +28,7 @@ impl Store {
         self.client.sync().await?;
         let track = Track::read(&self.client, scope).await?;
         let base = track.head.environment.latest();
-        let files = match self.apply(draft, &track) {
+        let files = match self.apply(draft, &track).await {
             Err(Error::Invalid { problems }) => {
                 return Ok(Preview { base, problems, changes: vec![] });
             }
@@ -114,7 +114,7 @@ impl Store {
                 let kind = if draft.audience.is_some() { Kind::Canary } else { Kind::Publish };
                 Plan {
                     audience: draft.audience.clone(),
-                    ..plan(kind, self.apply(draft, track)?, None)
+                    ..plan(kind, self.apply(draft, track).await?, None)
                 }
             }
             (Step::Rollback(to, only), None) => {
@@ -155,15 +155,22 @@ impl Store {
     }
 
     /// The stable files with the draft's changes, sealed.
-    fn apply(&self, draft: &Draft, track: &Track) -> Result<Files> {
+    async fn apply(&self, draft: &Draft, track: &Track) -> Result<Files> {
         let scope = &track.stable.scope;
+        // A revealed copy of a file has the secrets of `default` in it too.
+        let base = match scope.base().filter(|_| self.keys.newest_id().is_some()) {
+            Some(base) => Some(Track::read(&self.client, &base).await?.stable),
+            None => None,
+        };
         let stored = track.layers().flat_map(|layer| layer.files.values());
         let previous: Vec<&[u8]> = stored.map(|stored| &stored[..]).collect();
         let seal = |name: &str, content: &[u8]| {
-            if let Some(stored) = track.stable.files.get(name) {
-                secret::refuse_revealed(name, content, stored, &self.keys, scope)?;
-            }
-            secret::seal(name, content, &previous, &self.keys, scope)
+            let sealed = secret::seal(name, content, &previous, &self.keys, scope)?;
+            let layers = base.iter().chain([&track.stable]);
+            let sources: Vec<(&Scope, &[u8])> =
+                layers.filter_map(|it| Some((&it.scope, &it.files.get(name)?[..]))).collect();
+            secret::refuse_revealed(name, content, (scope, &sealed[..]), &sources, &self.keys)
+                .map(|()| sealed)
         };
         let mut files = track.stable.files.clone();
         files.retain(|name, _| !draft.removes_others || draft.files.contains_key(name));

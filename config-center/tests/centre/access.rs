@@ -117,3 +117,41 @@ async fn keys_rotate_and_no_message_quotes_a_secret() {
     assert_eq!(content(Keys::load(&file).unwrap()).await.unwrap(), "rate = 'open \"sesame\"'");
     assert!(matches!(content(old).await, Err(Error::Key { .. })));
 }
+
+#[tokio::test]
+async fn a_secret_that_has_lost_its_marker_is_refused() {
+    let mut centre = Centre::start(1).await;
+    centre.store = centre.store.clone().keys(Keys::generate());
+    let db = |text: &str| Draft::new().put("db.yaml", text);
+    centre.publish("shop/default", db("token: SECRET<<postgres>>")).await;
+    centre.publish("shop/prod", db("user: admin\npassword: SECRET<<admin>>")).await;
+    for revealed in [
+        "user: admin\npassword: admin",
+        "user: admin\npassword: admin\nnew: SECRET<<other>>",
+        "password: SECRET<<admin>>\ntoken: postgres",
+    ] {
+        let refusal = centre.refusal("shop/prod", db(revealed)).await;
+        assert!(refusal.contains("line 2: this value is a secret"), "{refusal}");
+    }
+    // One was in the open already, and the other is a part of a longer word.
+    centre.publish("shop/prod", db("user: admin\nurl: postgresql://db")).await;
+}
+
+#[tokio::test]
+async fn a_secret_that_yaml_would_misread_is_refused() {
+    let (mut centre, keys) = (Centre::start(1).await, Keys::generate());
+    centre.store = centre.store.clone().keys(keys.clone());
+    let db = |value: String| Draft::new().put("db.yaml", format!("user: a\npassword: {value}"));
+    for password in ["#abc", "!abc", "&a\\c", "[abc]", "ab #c", "1e3", "0x1F"] {
+        let refusal = centre.refusal("shop/prod", db(format!("SECRET<<{password}>>"))).await;
+        assert!(refusal.starts_with("db.yaml, line 2: YAML reads this secret"), "{refusal}");
+
+        centre.publish("shop/prod", db(format!("'SECRET<<{password}>>'"))).await;
+        let snapshot = centre.config().keys(keys.clone()).snapshot().await.unwrap();
+        assert_eq!(snapshot.parse::<serde_json::Value>("db.yaml").unwrap()["password"], password);
+    }
+    for value in ["SECRET<<1234>>", "a:SECRET<<b#c>>@d", "'SECRET<<it''s>>'", "|\n SECRET<<a\n b>>"]
+    {
+        centre.publish("shop/prod", db(value.to_owned())).await;
+    }
+}
