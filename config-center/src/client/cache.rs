@@ -15,6 +15,7 @@ use crate::{Error, Keys, Result, Scope, Snapshot, layout};
 /// Replaces a file so that a reader, or a crash, finds all of the old content or all of the new.
 ///
 /// A private file can be read by its owner only. Any other keeps the permissions that it had.
+/// Either keeps its owner and group, as far as this process may give them.
 ///
 /// # Errors
 /// [`Error::Io`].
@@ -28,8 +29,17 @@ pub fn replace_file(path: &Path, content: &[u8], is_private: bool) -> Result<()>
             builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         }
         let mut file = builder.tempfile_in(directory)?;
-        if !is_private && let Ok(old) = std::fs::metadata(path) {
-            file.as_file().set_permissions(old.permissions())?;
+        if let Ok(old) = std::fs::metadata(path) {
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                // Only root can give a file away, but any member of a group can keep that.
+                let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()))
+                    .or_else(|_| fchown(file.as_file(), None, Some(old.gid())));
+            }
+            if !is_private {
+                file.as_file().set_permissions(old.permissions())?;
+            }
         }
         file.write_all(content)?;
         file.as_file().sync_all()?;
@@ -131,6 +141,25 @@ async fn write(path: PathBuf, snapshot: Snapshot) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(unix)]
+    #[test]
+    fn a_replaced_file_keeps_its_owner_and_unless_private_its_mode() {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("app.conf");
+        std::fs::write(&path, "old").unwrap();
+        // It stays this user's own unless the test runs as root.
+        let _ = chown(&path, Some(1), Some(2));
+        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o640)).unwrap();
+        let old = path.metadata().unwrap();
+        for (is_private, mode) in [(false, 0o640), (true, 0o600)] {
+            replace_file(&path, b"new", is_private).unwrap();
+            let new = path.metadata().unwrap();
+            assert_eq!((new.uid(), new.gid(), new.mode() & 0o777), (old.uid(), old.gid(), mode));
+        }
+    }
 
     #[tokio::test]
     async fn a_file_that_is_cut_short_or_altered_is_an_error() {
