@@ -150,7 +150,11 @@ fn parse_yaml(text: &str) -> Result<Value, Flaw> {
         Err(error) => {
             let line = error.location().map(|location| location.line() as usize);
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Err(Flaw::new(line, cut_at(&message, " at line ")))
+            let mut message = cut_at(&message, " at line ");
+            if message.ends_with("number out of range") || message.ends_with("a finite number") {
+                message += "; if it is text, put it in quotes";
+            }
+            Err(Flaw::new(line, message))
         }
     }
 }
@@ -235,6 +239,22 @@ mod tests {
         for (format, text) in faults {
             assert_eq!(format.parse(text).unwrap_err().line, Some(2), "{format:?} {text:?}");
         }
+    }
+
+    #[test]
+    fn slips_that_would_give_other_values_are_refused_with_a_remedy() {
+        for (format, text, remedy) in [
+            (Format::Properties, "a\0=\0b\0", "save the file as UTF-8"),
+            (Format::Properties, "name＝商店", "write `=`"),
+            (Format::Properties, "name： 商店", "write `=`"),
+            (Format::Yaml, "account: 12345678901234567890123", "in quotes"),
+            (Format::Yaml, "commit: 123e456", "in quotes"),
+        ] {
+            let message = format.parse(text.as_bytes()).unwrap_err().message;
+            assert!(message.contains(remedy), "{text:?}: {message}");
+        }
+        let value = Format::Properties.parse("名：称 = 甲：乙".as_bytes());
+        assert_eq!(value, Ok(json!({"名：称": "甲：乙"})));
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Java's properties format.
 //!
 //! It is read as `java.util.Properties` reads it, except where that hides a slip: unescaped
-//! spaces at the end of a value are dropped, and a key may not have two different values.
+//! spaces at the end of a value are dropped, a key may not have two different values, and
+//! neither a NUL nor a full-width `＝` or `：` in place of the separator is taken into a key.
 
 use serde_json::{Map, Value};
 
@@ -24,6 +25,13 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, Flaw> {
             entry.push_str(last);
         }
         let (key, value) = split(&entry);
+        if key.contains('\0') {
+            return Err(Flaw::new(number, "this looks like UTF-16; save the file as UTF-8"));
+        }
+        if key.contains(['＝', '：']) && !entry[key.len()..].trim_start().starts_with(['=', ':'])
+        {
+            return Err(Flaw::new(number, "a full-width `＝` or `：` ends no key; write `=`"));
+        }
         let bad_escape =
             || Flaw::new(number, "`\\u` must start four hex digits; write `\\` as `\\\\`");
         let (key, value) = unescape(key).zip(unescape(value)).ok_or_else(bad_escape)?;
