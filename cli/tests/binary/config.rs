@@ -258,7 +258,10 @@ fn the_service_needs_tokens_beyond_loopback_and_then_an_admins_login() {
     write(&ensemble, "motd", "hello");
     config(&ensemble, "publish shop/prod motd").env("ZABRA_LOGIN", ci.trim()).ok();
     assert!(as_root("audit --limit 1").contains("  ci  publish  shop/prod release 1  motd"));
-    assert!(config(&ensemble, "get shop/prod/motd").fails().contains("give a token"));
+    let refusal = config(&ensemble, "get shop/prod/motd").fails();
+    assert!(refusal.contains("give a token") && !refusal.contains("new environment"), "{refusal}");
+    let refusal = config(&ensemble, "publish shop/new motd").env("ZABRA_LOGIN", ci.trim()).fails();
+    assert!(refusal.contains("A new environment takes"), "{refusal}");
     assert!(
         ensemble.zabra(&["set", "/zabra/config/heads/shop/prod", "x"]).fails().contains("denied")
     );

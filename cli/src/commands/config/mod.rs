@@ -67,6 +67,7 @@ impl Config {
         }
         let key_file = key_file.filter(|file| !file.is_empty());
         let keys = key_file.map(Keys::load).transpose()?.unwrap_or_default();
+        let is_publish = matches!(action, Action::Publish(_));
         let work = async |client: &Client| {
             let store = Store::new(client).keys(keys.clone()).author(author(client).await?);
             let context = Context { client: client.clone(), store, keys, output };
@@ -88,7 +89,7 @@ impl Config {
                 Action::Serve(command) => command.run(&context, &connection).await,
             }
         };
-        connection.with_client(work).await.map_err(explain_denial)
+        connection.with_client(work).await.map_err(|error| explain_denial(error, is_publish))
     }
 }
 
@@ -107,11 +108,15 @@ async fn author(client: &Client) -> Result<String> {
     Ok(name.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "anonymous".to_owned()))
 }
 
-fn explain_denial(error: anyhow::Error) -> anyhow::Error {
+fn explain_denial(error: anyhow::Error, is_publish: bool) -> anyhow::Error {
+    let more = match is_publish {
+        true => ". A new environment takes an admin's token, one that names it, or the HTTP API",
+        false => "",
+    };
     match error.downcast_ref() {
         Some(zabra_config::Error::Client(zabra_core::Error::Denied { path })) => anyhow::anyhow!(
-            "access to {path:?} is denied; give a token with that right in --login or ZABRA_LOGIN. \
-             A new environment takes an admin's token, one that names it, or the HTTP API"
+            "access to {path:?} is denied; give a token with that right in --login or \
+             ZABRA_LOGIN{more}"
         ),
         _ => error,
     }

@@ -13,7 +13,7 @@ use crate::signals::until_signalled;
 /// Who this process is to canaries and in receipts.
 #[derive(clap::Args)]
 pub struct Who {
-    /// This instance's name [default: the host's name]
+    /// This instance's name [default: $HOSTNAME if it is exported, or else its address]
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
     /// A label that canaries can choose this instance by. May be repeated

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::net::TcpListener;
 use zabra_config::Keys;
 use zabra_config::service::{Service, Tls};
-use zabra_core::{Client, ClientBuilder, Identity};
+use zabra_core::{ClientBuilder, Identity};
 
 use super::{Context, KEY_FILE_VARIABLE};
 use crate::connection::ClientArgs;
@@ -48,7 +47,7 @@ impl Serve {
             if tls.is_some() { "https" } else { "http" },
             listener.local_addr()?
         );
-        let service = service(&context.client, context.keys.clone(), listener).await?;
+        let service = Service::new(&context.client, context.keys.clone(), listener).await?;
         let console = crate::console::routes(connection.transport()?, &connection.server);
         let service = service.merge(console);
         if tls.is_none() && !self.listen.ip().is_loopback() {
@@ -90,16 +89,6 @@ impl DevService {
 
     pub async fn start(self, ensemble: ClientBuilder, listener: TcpListener) -> Result<Service> {
         let client = ensemble.login(Self::USER, &self.password).connect().await?;
-        service(&client, self.keys, listener).await
+        Ok(Service::new(&client, self.keys, listener).await?)
     }
-}
-
-/// The service as both this command and `zabra dev` run it.
-async fn service(client: &Client, keys: Keys, listener: TcpListener) -> Result<Service> {
-    // Each watcher holds a connection, and the usual soft limit is 1,024.
-    let raise = |(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    if let Err(error) = getrlimit(Resource::RLIMIT_NOFILE).and_then(raise) {
-        tracing::debug!(%error, "the limit on open files stays as it is");
-    }
-    Ok(Service::new(client, keys, listener).await?)
 }
