@@ -13,6 +13,7 @@
 //!
 //! Whatever cannot be done within [`PATIENCE`] panics, as a test should.
 
+mod abandon;
 mod builder;
 mod cable;
 mod ensemble;
@@ -21,6 +22,7 @@ mod tap;
 mod wait;
 mod wired;
 
+pub use abandon::abandon_after;
 pub use builder::EnsembleBuilder;
 pub use cable::{Cable, Traffic};
 pub use ensemble::Ensemble;

@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use futures_util::future::{join, join_all, try_join_all};
 use zabra_barrier::{DoubleBarrier, Error};
 use zabra_core::{Acl, Client, Permissions};
-use zabra_testkit::{Ensemble, eventually, soon};
+use zabra_testkit::{Ensemble, abandon_after, eventually, soon};
 
-use crate::{LONG, PATH, SHORT, abandon_after};
+use crate::{LONG, PATH, SHORT};
 
 async fn wait_for_present(client: &Client, count: u64) {
     eventually(&format!("{count} members"), async || {

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 use zabra_core::{Acl, Client, Permissions};
 use zabra_election::{Election, Error, Observer, Standing};
-use zabra_testkit::{Ensemble, eventually, soon};
+use zabra_testkit::{Ensemble, abandon_after, eventually, soon};
 
-use crate::{LONG, SHORT, abandon_after};
+use crate::{LONG, SHORT};
 
 const PATH: &str = "/elections/scheduler";
 

@@ -2,9 +2,9 @@
 
 use zabra_core::{Acl, Permissions};
 use zabra_election::{Group, Observer, Roster};
-use zabra_testkit::{Ensemble, eventually, soon};
+use zabra_testkit::{Ensemble, abandon_after, eventually, soon};
 
-use crate::{LONG, SHORT, abandon_after};
+use crate::{LONG, SHORT};
 
 const PATH: &str = "/groups/workers";
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use zabra_core::{Acl, Op, Permissions};
 use zabra_lock::{Error, Mutex, RwLock, Semaphore};
-use zabra_testkit::{Ensemble, soon};
+use zabra_testkit::{Ensemble, abandon_after, soon};
 
-use crate::{LONG, PATH, abandon_after, wait_for_line};
+use crate::{LONG, PATH, wait_for_line};
 
 #[tokio::test]
 async fn contenders_are_served_in_order_with_rising_tokens() {

@@ -4,9 +4,9 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use zabra_core::Op;
 use zabra_queue::{Item, Queue};
-use zabra_testkit::{Ensemble, eventually, soon};
+use zabra_testkit::{Ensemble, abandon_after, eventually, soon};
 
-use crate::{LONG, NAME, SHORT, abandon_after, depth, drain, text, wait_for_idle};
+use crate::{LONG, NAME, SHORT, depth, drain, text, wait_for_idle};
 
 #[tokio::test]
 async fn an_item_goes_to_a_waiting_consumer_when_its_own_is_cut_off() {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use zabra_core::{Op, Outcome};
 use zabra_queue::{Error, Queue};
-use zabra_testkit::{Ensemble, eventually, soon};
+use zabra_testkit::{Ensemble, abandon_after, eventually, soon};
 
-use crate::{HOUR, NAME, abandon_after, depth, drain, text, wait_for_idle};
+use crate::{HOUR, NAME, depth, drain, text, wait_for_idle};
 
 #[tokio::test]
 async fn an_item_comes_back_first_until_it_is_a_dead_letter() {
