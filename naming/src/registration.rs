@@ -1,5 +1,6 @@
 //! A provider's handle on its place in a service.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -51,7 +52,9 @@ where
     stream::unfold((check, Duration::ZERO), move |(mut check, pause)| async move {
         tokio::time::sleep(pause).await;
         let mut running = JoinSet::new();
-        running.spawn(tokio::time::timeout(interval.max(MIN_CHECK_TIMEOUT), check()));
+        if let Ok(checking) = catch_unwind(AssertUnwindSafe(&mut check)) {
+            running.spawn(tokio::time::timeout(interval.max(MIN_CHECK_TIMEOUT), checking));
+        }
         let is_healthy = matches!(running.join_next().await, Some(Ok(Ok(true))));
         Some((is_healthy, (check, interval)))
     })
@@ -162,5 +165,19 @@ mod tests {
         }
         assert_eq!(soon("the second step", steps.recv()).await, Some(2));
         assert_eq!(verdicts.next().await, Some(true));
+    }
+
+    #[tokio::test]
+    async fn a_check_that_panics_fails_and_is_run_again() {
+        let mut calls = 0;
+        let verdicts = verdicts(Duration::ZERO, move || {
+            calls += 1;
+            assert_ne!(calls, 1, "before its future is made");
+            async move {
+                assert_ne!(calls, 2, "in its future");
+                true
+            }
+        });
+        assert_eq!(verdicts.take(3).collect::<Vec<_>>().await, [false, false, true]);
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::StreamExt;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::json;
 use tokio::net::{TcpListener, UdpSocket};
 use zabra_core::Client;
@@ -212,8 +213,21 @@ impl Register {
 
 async fn succeeds(command: String) -> bool {
     let mut shell = tokio::process::Command::new("sh");
-    shell.args(["-c", &command]).stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
-    shell.status().await.is_ok_and(|status| status.success())
+    shell.args(["-c", &command]).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
+    let Ok(mut check) = shell.spawn().map(Check) else { return false };
+    check.0.wait().await.is_ok_and(|status| status.success())
+}
+
+/// The shell that runs a check. Killing it alone would leave a hung pipeline behind each time.
+struct Check(tokio::process::Child);
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        // Until the shell has been waited for, no other group can have its id.
+        if let Some(id) = self.0.id() {
+            let _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
+        }
+    }
 }
 
 impl Selection {

@@ -68,6 +68,18 @@ fn a_check_and_a_drain_take_an_instance_out_of_rotation() {
 }
 
 #[test]
+fn a_check_that_hangs_is_ended_with_its_children() {
+    let ensemble = Ensemble::start(1);
+    let mut command = naming(&ensemble, "register web a:1 --check-interval 20ms");
+    let mut provider = command.args(["--check", "sleep 120 | cat"]).start();
+    provider.wait_for_stdout("registered");
+    assert_eq!(naming(&ensemble, "resolve web --all").ok(), "a:1 unhealthy\n");
+    provider.signal(Signal::SIGTERM);
+    // This waits for the end of stderr, which any process left of a check would hold open.
+    provider.ok();
+}
+
+#[test]
 fn a_provider_paused_past_its_session_comes_back_once() {
     let ensemble = Ensemble::start(1);
     let mut provider = register(&ensemble, "web a:1 --session-timeout 2s");
