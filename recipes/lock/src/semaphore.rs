@@ -15,7 +15,8 @@ const MAX_PERMITS: u32 = 4000;
 ///
 /// # Guarantee
 /// The ensemble recognises at most that many holders. A release wakes the contender that it
-/// admits, who tells the next that it is now first; nobody else stirs.
+/// admits, who tells the next that it is now first; nobody else stirs. So a waiter that has died
+/// holds up those behind it until its session times out, even if several permits are free.
 #[derive(Clone, Debug)]
 pub struct Semaphore {
     line: Line,

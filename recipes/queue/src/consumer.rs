@@ -16,8 +16,8 @@ use crate::schedule::Due;
 use crate::ticket::Found;
 use crate::{Delivery, Error, MAX_BATCH, Queue, Result};
 
-/// How many idle consumers watch the queue while the rest wait behind them. With two, one that
-/// has died or stalled delays nothing.
+/// How many idle consumers watch the queue while the rest wait behind them. With two, a lookout
+/// that has died or stalled delays nothing.
 const LOOKOUTS: u32 = 2;
 /// The longest sleep towards a delayed item, since the wall clock can jump meanwhile.
 const MAX_SLEEP: Duration = Duration::from_secs(10);

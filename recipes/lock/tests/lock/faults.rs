@@ -5,7 +5,7 @@ use std::cell::Cell;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use zabra_core::Op;
-use zabra_lock::{Error, Mutex};
+use zabra_lock::{Error, Mutex, Semaphore};
 use zabra_testkit::{Ensemble, eventually, soon};
 
 use crate::{LONG, PATH, SHORT, wait_for_line};
@@ -129,4 +129,29 @@ async fn a_waiter_whose_node_was_deleted_is_not_granted_even_if_its_name_is_reus
         let (waited, ()) = soon("the refusal", join(mutex.lock(), meddle)).await;
         assert_eq!(waited.unwrap_err(), Error::Lost { path: PATH.into() });
     }
+}
+
+#[tokio::test]
+async fn a_permit_reaches_the_waiter_behind_a_dead_one_through_a_failover() {
+    let ensemble = Ensemble::start(3).await;
+    let (client, _) = ensemble.severable_client(LONG).await;
+    let (doomed, cable) = ensemble.severable_client(SHORT).await;
+    let semaphore = Semaphore::new(&client, PATH, 2);
+    let held = [semaphore.acquire().await.unwrap(), semaphore.acquire().await.unwrap()];
+    let acquire = |semaphore: Semaphore| tokio::spawn(async move { semaphore.acquire().await });
+    let dead = acquire(Semaphore::new(&doomed, PATH, 2));
+    wait_for_line(&client, 3).await;
+    let next = acquire(semaphore.clone());
+    wait_for_line(&client, 4).await;
+
+    cable.cut();
+    ensemble.stop(ensemble.leader().await).await;
+    for guard in held {
+        guard.release().await.unwrap();
+    }
+    let _permit = soon("a permit", next).await.unwrap().unwrap();
+    assert!(soon("the refusal", dead).await.unwrap().is_err());
+    wait_for_line(&client, 1).await;
+    let last = semaphore.try_acquire().await.unwrap();
+    assert!(last.is_some() && semaphore.try_acquire().await.unwrap().is_none());
 }
