@@ -1,9 +1,12 @@
 //! Readable names in a tree, and services that find and balance over one another.
 //!
-//! ```no_run
+//! ```
 //! use zabra_naming::{Balancer, Filter, Instance, Service, Strategy};
 //!
-//! # async fn example(client: zabra_core::Client) -> zabra_naming::Result<()> {
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let ensemble = zabra_testkit::Ensemble::start(1).await;
+//! # let client = ensemble.client().await;
 //! let orders = Service::new(&client, "orders");
 //!
 //! // A provider is listed for as long as it keeps its registration.

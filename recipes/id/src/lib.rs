@@ -6,10 +6,13 @@
 //! | [`Snowflake`] | ordered by time, and can be decoded | that, and a look at the clock |
 //! | [`Sequence`] | strictly rising across all clients | a replicated write |
 //!
-//! ```no_run
-//! # async fn example(client: zabra_core::Client) -> zabra_id::Result<()> {
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let ensemble = zabra_testkit::Ensemble::start(1).await;
+//! # let client = ensemble.client().await;
 //! let orders = zabra_id::Segment::new(&client, "orders").start_at(1_000_000);
-//! println!("{}", orders.next().await?);
+//! assert_eq!(orders.next().await?, 1_000_000);
 //! # Ok(()) }
 //! ```
 //!
