@@ -148,7 +148,8 @@ mod tests {
         let (cursor, now) = (Cursor::new(layout), AtomicU64::new(0));
         let draw = || {
             let take = |_| cursor.take(now.fetch_add(1, Relaxed) / 4, 1).ok();
-            (0..50_000).filter_map(take).map(|ids| ids.start).collect::<Vec<_>>()
+            // Counting tries would give no ID at all if the switcher were held up mid-switch.
+            (0u64..).filter_map(take).take(5000).map(|ids| ids.start).collect::<Vec<_>>()
         };
         // Each run of 100 ticks belongs to the next worker.
         let switch = |run: u64| cursor.switch(run % 4, run * 100..(run + 1) * 100);
@@ -160,7 +161,6 @@ mod tests {
             }
             threads.map(|thread| thread.join().unwrap()).concat()
         });
-        assert!(!ids.is_empty());
         ids.sort_unstable();
         assert!(ids.windows(2).all(|pair| pair[0] < pair[1]));
         assert!(ids.iter().all(|id| (id >> 4) / 100 % 4 == (id >> 2) % 4));
