@@ -14,7 +14,8 @@ use zabra_core::{Client, ClientBuilder};
 use crate::dial::Dialer;
 use crate::keyring::Reloading;
 use crate::remote::any_port_for;
-use crate::tuning::{self, CLIENT_PROTOCOL, Paths, Tuning};
+use crate::socket;
+use crate::tuning::{CLIENT_PROTOCOL, Paths, Tuning};
 use crate::{Result, Security};
 
 static SOCKETS: Mutex<Vec<Weak<SharedSocket>>> = Mutex::new(Vec::new());
@@ -109,7 +110,7 @@ impl SharedSocket {
         if let Some(socket) = sockets.iter().filter_map(Weak::upgrade).find(fits) {
             return Ok(socket);
         }
-        let (endpoint, _) = tuning::bind(any_port_for(target), EndpointConfig::default())?;
+        let (endpoint, _) = socket::bind(any_port_for(target), EndpointConfig::default())?;
         let socket = Arc::new(Self { runtime, is_ipv6, endpoint });
         sockets.push(Arc::downgrade(&socket));
         Ok(socket)

@@ -35,6 +35,7 @@ mod security;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod server;
+mod socket;
 mod tuning;
 mod verify;
 

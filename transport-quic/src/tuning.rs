@@ -1,25 +1,17 @@
-//! The bounds and timers of each kind of link, and the sockets under them.
+//! The bounds and timers of each kind of link.
 
-use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::congestion::CubicConfig;
-use quinn::{
-    AckFrequencyConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, TokioRuntime,
-    TransportConfig, VarInt,
-};
-use socket2::{Domain, Socket, Type};
+use quinn::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 
 /// The ALPN name of the client protocol, which carries its version.
 pub(crate) const CLIENT_PROTOCOL: &[u8] = b"zabra/1";
 
-/// What a socket asks for in each direction. The kernel may grant less.
-pub(crate) const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-
 /// quinn hands the kernel up to ten datagrams at once, and together they must fit in 64 KiB.
-const MAX_DATAGRAM_BYTES: u16 = 6500;
+pub(crate) const MAX_DATAGRAM_BYTES: u16 = 6500;
 /// What every QUIC path carries, and what a link falls back to when larger ones vanish.
 const MIN_DATAGRAM_BYTES: u16 = 1200;
 /// A lost handshake packet is sent again after three times this.
@@ -98,22 +90,4 @@ impl Paths {
         let is_loopback = remote.ip().to_canonical().is_loopback();
         if is_loopback { self.loopback.clone() } else { self.network.clone() }
     }
-}
-
-/// Binds an endpoint on the ambient runtime, and says how large a receive buffer it was granted.
-pub(crate) fn bind(
-    address: SocketAddr,
-    mut config: EndpointConfig,
-) -> io::Result<(Endpoint, usize)> {
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    // Each of these only helps, and some systems refuse what Linux would cap.
-    if address.is_ipv6() {
-        let _ = socket.set_only_v6(false);
-    }
-    let _ = socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES);
-    let _ = socket.set_send_buffer_size(SOCKET_BUFFER_BYTES);
-    socket.bind(&address.into())?;
-    let granted = socket.recv_buffer_size()?;
-    config.max_udp_payload_size(MAX_DATAGRAM_BYTES).map_err(io::Error::other)?;
-    Ok((Endpoint::new(config, None, UdpSocket::from(socket), Arc::new(TokioRuntime))?, granted))
 }

@@ -126,7 +126,8 @@ mod tests {
     use crate::Security;
     use crate::keyring::Keyring;
     use crate::server::PortOptions;
-    use crate::tuning::{Tuning, bind};
+    use crate::socket::bind;
+    use crate::tuning::Tuning;
 
     #[tokio::test]
     async fn a_quiet_link_outlasts_the_idle_timeouts_of_both_ends() {

@@ -18,7 +18,8 @@ use super::listener::{Callers, Port, PortListener};
 use super::tls::ServerTls;
 use crate::dial::Dialer;
 use crate::keyring::{RELOAD_INTERVAL, Reloading, read_key};
-use crate::tuning::{self, SOCKET_BUFFER_BYTES, Tuning};
+use crate::socket::{self, SOCKET_BUFFER_BYTES};
+use crate::tuning::Tuning;
 use crate::{Error, Result, Security};
 
 const FOR_CLIENTS: Tuning =
@@ -133,7 +134,7 @@ impl PortOptions {
         config.min_reset_interval(MIN_RESET_GAP).cid_generator(move || Box::new(ids.clone()));
 
         let (endpoint, granted) =
-            tuning::bind(address, config).map_err(|cause| match cause.kind() {
+            socket::bind(address, config).map_err(|cause| match cause.kind() {
                 io::ErrorKind::AddrInUse => Error::PortInUse { address },
                 _ => Error::Listen { address, cause },
             })?;
