@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
+use zabra_config::service::Connections;
 use zabra_core::Client;
 use zabra_id::service::Service;
 use zabra_id::{Layout, Segment, Sequence, Snowflake};
@@ -179,13 +180,14 @@ impl Serve {
         let (stop, overdue) = (until_signalled()?, until_signalled()?);
         let url = format!("http://{}", listener.local_addr()?);
         arguments.output.print(format!("serving IDs at {url}"), json!({ "url": url }))?;
-        let serving = axum::serve(listener, routes.ids.merge(routes.monitoring));
+        let serving =
+            Connections::BOUNDED.serve(listener, routes.ids.merge(routes.monitoring), stop);
         let overdue = async {
             overdue.await;
             tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
-            served = serving.with_graceful_shutdown(stop) => served?,
+            () = serving => {}
             () = overdue => {}
         }
         routes.leases.release();

@@ -5,6 +5,7 @@
 mod api;
 mod apollo;
 mod caller;
+mod connections;
 #[doc(hidden)]
 pub mod console;
 mod failure;
@@ -17,7 +18,6 @@ mod origin;
 mod spring;
 mod tls;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ use axum::extract::DefaultBodyLimit;
 use axum::serve::ListenerExt;
 use axum::{Extension, Router, middleware};
 pub use caller::Caller;
+#[doc(hidden)]
+pub use connections::Connections;
 pub use tls::Tls;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -133,17 +135,13 @@ impl Service {
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::from_fn_with_state(shared.clone(), origin::guard))
             .layer(Extension(shared.clone()))
-            .layer(Extension(IsHttps(tls.is_some())))
-            .into_make_service_with_connect_info::<SocketAddr>();
+            .layer(Extension(IsHttps(tls.is_some())));
         let stopped = shared.stopping.clone().cancelled_owned();
         let listener = listener.tap_io(|stream: &mut TcpStream| drop(stream.set_nodelay(true)));
         let serve = async {
             match tls {
-                Some(tls) => {
-                    let listener = tls.wrap(listener).tap_io(|_| ());
-                    axum::serve(listener, app).with_graceful_shutdown(stopped).await
-                }
-                None => axum::serve(listener, app).with_graceful_shutdown(stopped).await,
+                Some(tls) => Connections::BOUNDED.serve(tls.wrap(listener), app, stopped).await,
+                None => Connections::BOUNDED.serve(listener, app, stopped).await,
             }
         };
         let chores = async {
@@ -160,7 +158,7 @@ impl Service {
             tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
-            _ = serve => {}
+            () = serve => {}
             _ = chores => {}
             () = deadline => {}
         }
