@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use zabra_core::{Acl, Op, Permissions};
+use zabra_core::server::image::{Image, ImageNode, Life};
+use zabra_core::{Acl, Op, Permissions, ServerId, Zxid};
 use zabra_lock::{Error, Mutex, RwLock, Semaphore};
 use zabra_testkit::{Ensemble, abandon_after, soon};
 
@@ -121,4 +122,37 @@ async fn nodes_take_the_acl_and_bad_paths_are_named() {
 
     let refused = Mutex::new(&owner, "/locks/").lock().await.unwrap_err();
     assert!(refused.to_string().starts_with("bad path \"/locks/\""), "{refused}");
+}
+
+#[tokio::test]
+async fn the_line_keeps_its_order_where_narrower_counters_would_wrap() {
+    for boundary in [1 << 31, 1 << 32, 10_000_000_000] {
+        let ensemble = Ensemble::builder(1).build();
+        let mut image = Image::new();
+        image.add_node(ImageNode {
+            path: "/old".to_owned(),
+            data: None,
+            acl: vec![Acl::anyone(Permissions::ALL)],
+            life: Life::Persistent,
+            czxid: Zxid(1),
+            mzxid: Zxid(1),
+            pzxid: Zxid(1),
+            ctime: 0,
+            mtime: 0,
+            version: 0,
+            aversion: 0,
+            children_created: boundary - 1,
+        });
+        let directory = ensemble.data_dir(ServerId(1));
+        image.install(directory, directory).unwrap();
+        ensemble.restart(ServerId(1)).await;
+
+        let mutex = Mutex::new(&ensemble.client().await, "/old");
+        let guard = mutex.lock().await.unwrap();
+        assert_eq!(guard.path(), format!("/old/lock-{:010}", boundary - 1));
+        assert!(mutex.try_lock().await.unwrap().is_none());
+        guard.release().await.unwrap();
+        let next = mutex.lock().await.unwrap();
+        assert_eq!(next.path(), format!("/old/lock-{:010}", boundary + 1));
+    }
 }
