@@ -72,7 +72,9 @@ impl ClientArgs {
     pub fn configure(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
         let builder =
             builder.session_timeout(self.session_timeout).connect_timeout(self.connect_timeout);
-        let Some(login) = &self.login else { return Ok(builder) };
+        let Some(login) = self.login.as_ref().filter(|login| !login.is_empty()) else {
+            return Ok(builder);
+        };
         let (user, password) = login.split_once(':').context("write the login as user:password")?;
         Ok(builder.login(user, password))
     }
