@@ -96,8 +96,7 @@ class Trial:
         self.under_both_loads("mixed")
 
     def snapshots(self) -> None:
-        """Short runs, sorted by whether a snapshot was being written or sent during them."""
-        self.fill()
+        """Short runs on an empty tree, and while a snapshot of a full one is written or sent."""
         leader, (steady, laggard) = self.ensemble.leader(), self.ensemble.followers()
         p99: dict[str, list[float]] = {"plain": [], "snapshot": [], "catch-up": []}
 
@@ -108,13 +107,14 @@ class Trial:
             arguments = "set --sessions 30 --depth 8 --seconds 0.5 --warmup 0.1"
             return float(self.run(arguments, leader, steady)["p99_us"])
 
+        # Under this load a full tree is nearly always being written, so it gives no baseline.
+        p99["plain"] = [write() for _ in range(30)]
+        self.fill()
         deadline = time.monotonic() + self.options.seconds
         while time.monotonic() < deadline:
             before, figure, after = drafts(), write(), drafts()
             if before & after:
                 p99["snapshot"].append(figure)
-            elif not before and not after:
-                p99["plain"].append(figure)
         for _ in range(3):
             self.ensemble.kill(laggard)
             for file in (self.ensemble.home(laggard) / "data").iterdir():
