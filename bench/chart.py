@@ -30,7 +30,7 @@ HEADLINES = {
 SERIES = {"zabra": ("ZooKeeper port", "#2563eb"), "quic": ("QUIC", "#ea7a1e")}
 TICKS = (1, 2, 5, 10, 20, 50)
 WIDTH, TOP, ROW, BAR = 760, 60, 30, 11
-PARITY, DECADE = 170, 280  # Where a ratio of 1 lies, and the length of a factor of ten.
+PARITY, DECADE = 230, 260  # Where a ratio of 1 lies, and the length of a factor of ten.
 
 
 def x_of(ratio: float) -> float:
@@ -62,7 +62,7 @@ def draw(results: list[dict[str, Any]]) -> Iterator[str]:
         yield text(x_of(tick), TOP - 12, f"{tick}×", "middle")
     for row, (label, by_system) in enumerate(rows):
         top = TOP + ROW * row
-        yield text(PARITY - 10, top + (len(by_system) * BAR + 10) / 2, label, "end")
+        yield text(10, top + (len(by_system) * BAR + 10) / 2, label)
         for index, system in enumerate(name for name in SERIES if name in by_system):
             y, end = top + (BAR + 1) * index, x_of(by_system[system])
             yield bar(min(PARITY, end), y, abs(end - PARITY), SERIES[system][1])
