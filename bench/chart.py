@@ -66,7 +66,7 @@ def draw(results: list[dict[str, Any]]) -> Iterator[str]:
         for index, system in enumerate(name for name in SERIES if name in by_system):
             y, end = top + (BAR + 1) * index, x_of(by_system[system])
             yield bar(min(PARITY, end), y, abs(end - PARITY), SERIES[system][1])
-            yield text(max(PARITY, end) + 4, y + BAR - 1, f"{by_system[system]:.1f}×")
+            yield text(max(PARITY, end) + 4, y + BAR - 1, f"{by_system[system]:.3g}×")
     yield "</svg>"
 
 
