@@ -227,9 +227,14 @@ public class CuratorRecipes {
     }
 
     static Round discovery(CuratorFramework providing, CuratorFramework consuming) throws Exception {
+        ServiceDiscovery<Void> steady = registry(providing), consumer = registry(consuming);
+        steady.start();
+        consumer.start();
+        steady.registerService(instance(1));
+        // Not started, because a started registry registers its instances again on reconnecting,
+        // and so can bring back for good one that is being unregistered meanwhile.
         ServiceDiscovery<Void> provider = registry(providing);
-        provider.registerService(instance(1));
-        var found = registry(consuming).serviceCacheBuilder().name("mail").build();
+        var found = consumer.serviceCacheBuilder().name("mail").build();
         found.start();
         return number -> {
             ServiceInstance<Void> second = instance(2);
@@ -241,10 +246,8 @@ public class CuratorRecipes {
         };
     }
 
-    static ServiceDiscovery<Void> registry(CuratorFramework client) throws Exception {
-        var registry = ServiceDiscoveryBuilder.builder(Void.class).client(client).basePath("/services").build();
-        registry.start();
-        return registry;
+    static ServiceDiscovery<Void> registry(CuratorFramework client) {
+        return ServiceDiscoveryBuilder.builder(Void.class).client(client).basePath("/services").build();
     }
 
     static ServiceInstance<Void> instance(int port) throws Exception {
