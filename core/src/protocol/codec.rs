@@ -65,7 +65,7 @@ pub fn take_text<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
 }
 
 #[inline]
-fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     put(BYTES, bytes.len() as u64, out);
     out.extend_from_slice(bytes);
 }

@@ -211,7 +211,7 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 impl ImageNode {
     fn into_znode(self, place: u64, children: u64) -> Znode {
         let mut node = Znode::new(self.path.into(), place, self.czxid, self.ctime);
-        node.data = self.data;
+        node.data = self.data.into();
         node.set_acl(store(self.acl));
         node.set_life(self.life);
         (node.mzxid, node.mtime, node.version) = (self.mzxid, self.mtime, self.version);

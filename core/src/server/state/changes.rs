@@ -1,7 +1,5 @@
 //! The rules of a write. Checks come in ZooKeeper's order, since its clients see which fails first.
 
-use std::fmt::Write as _;
-
 use bytes::Bytes;
 use compact_str::CompactString;
 
@@ -22,11 +20,17 @@ pub struct Touch {
     pub acl: StoredAcl,
 }
 
+impl Touch {
+    fn of(node: &Znode, kind: EventKind) -> Self {
+        Self { kind, path: CompactString::new(&node.path), acl: node.acl().clone() }
+    }
+}
+
 enum Undo {
-    Inserted(CompactString),
+    Inserted(Box<str>),
     Removed(Znode),
     Modified(Znode),
-    Counted(CompactString, Counters),
+    Counted(Box<str>, Counters),
 }
 
 /// Edits the tree for one log entry.
@@ -71,11 +75,7 @@ impl<'a> Editor<'a> {
     /// Deletes a childless node without any check.
     pub fn unlink(&mut self, slot: Slot) {
         let node = self.tree.remove(slot);
-        self.touches.push(Touch {
-            kind: EventKind::Deleted,
-            path: node.path.clone(),
-            acl: node.acl().clone(),
-        });
+        self.touches.push(Touch::of(&node, EventKind::Deleted));
         if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
             self.count_child(parent, |counters| {
                 counters.children = counters.children.saturating_sub(1)
@@ -87,8 +87,8 @@ impl<'a> Editor<'a> {
     fn change(&mut self, author: &Author<'_>, change: Change) -> Result<Outcome, Code> {
         match change {
             Change::Create { path, data, acl, lifetime, is_sequential, parents } => {
-                let mut node = self.draft(author, &path, acl.as_deref(), lifetime)?;
-                node.data = data;
+                let mut node = self.draft(author, path, acl.as_deref(), lifetime)?;
+                node.data = data.into();
                 self.create(author, node, is_sequential, parents).map(Outcome::Created)
             }
             Change::Set { path, data, condition } => {
@@ -118,11 +118,11 @@ impl<'a> Editor<'a> {
     fn draft(
         &self,
         author: &Author<'_>,
-        path: &str,
+        path: String,
         acl: Option<&[Acl]>,
         lifetime: Lifetime,
     ) -> Result<Znode, Code> {
-        parent_part(path)?;
+        parent_part(&path)?;
         let mut node = Znode::new(path.into(), 0, self.zxid, self.time_ms);
         node.set_life(match lifetime {
             Lifetime::Persistent => Life::Persistent,
@@ -149,11 +149,12 @@ impl<'a> Editor<'a> {
             None => self.create_parents(author, parent_path, node.acl(), parents)?,
         };
         if is_sequential {
-            let _ = write!(node.path, "{:010}", self.tree.at(parent).counters().created);
+            let number = self.tree.at(parent).counters().created;
+            node.path = format!("{}{number:010}", node.path).into();
         }
         let slot = self.link(author, parent, node)?;
         let node = self.tree.at(slot);
-        Ok(Created { path: node.path.as_str().to_owned(), place: node.place, stat: node.stat() })
+        Ok(Created { path: String::from(&*node.path), place: node.place, stat: node.stat() })
     }
 
     fn create_parents(
@@ -196,11 +197,7 @@ impl<'a> Editor<'a> {
             return Err(Code::Full);
         }
         node.place = self.tree.at(parent).counters().created;
-        self.touches.push(Touch {
-            kind: EventKind::Created,
-            path: node.path.clone(),
-            acl: node.acl().clone(),
-        });
+        self.touches.push(Touch::of(&node, EventKind::Created));
         self.remember(|_| Undo::Inserted(node.path.clone()));
         let slot = self.tree.insert(node);
         self.count_child(parent, |counters| {
@@ -292,7 +289,7 @@ impl<'a> Editor<'a> {
     fn set(&mut self, slot: Slot, data: Option<Bytes>) {
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
         self.tree.modify(slot, |node| {
-            (node.data, node.mzxid, node.mtime) = (data, self.zxid, self.time_ms);
+            (node.data, node.mzxid, node.mtime) = (data.into(), self.zxid, self.time_ms);
             node.version = node.version.wrapping_add(1);
         });
         self.touch(EventKind::Changed, slot);
@@ -310,8 +307,7 @@ impl<'a> Editor<'a> {
     }
 
     fn touch(&mut self, kind: EventKind, slot: Slot) {
-        let node = self.tree.at(slot);
-        self.touches.push(Touch { kind, path: node.path.clone(), acl: node.acl().clone() });
+        self.touches.push(Touch::of(self.tree.at(slot), kind));
     }
 
     fn remember(&mut self, undo: impl FnOnce(&Tree) -> Undo) {
@@ -357,9 +353,6 @@ fn require_valid(path: &str) -> Result<(), Code> {
 
 /// The parent of a path that is not yet known to be valid.
 fn parent_part(path: &str) -> Result<&str, Code> {
-    match path.rsplit_once('/') {
-        Some(("", _)) if !path.contains('\0') => Ok("/"),
-        Some((parent, _)) if !path.contains('\0') => Ok(parent),
-        _ => Err(Code::BadPath),
-    }
+    let parent = if path == "/" { Some(path) } else { path::parent(path) };
+    parent.filter(|_| !path.contains('\0')).ok_or(Code::BadPath)
 }

@@ -8,6 +8,7 @@ mod siblings;
 mod slab;
 pub mod snapshot;
 pub mod tree;
+mod value;
 pub mod znode;
 
 use std::collections::BTreeMap;

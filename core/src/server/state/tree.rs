@@ -99,7 +99,7 @@ impl Tree {
     pub fn find(&self, path: &str) -> Option<Slot> {
         let (shard, hash) = self.hash(path);
         let is_it =
-            |&(other, slot): &(u32, Slot)| other == hash && self.nodes.get(slot).path == path;
+            |&(other, slot): &(u32, Slot)| other == hash && *self.nodes.get(slot).path == *path;
         self.by_path[shard].find(widen(hash), is_it).map(|&(_, slot)| slot)
     }
 
@@ -131,7 +131,7 @@ impl Tree {
         while let Some(parent) = parents.pop() {
             for child in self.children(parent, (None, None)) {
                 count += 1;
-                parents.extend((child.counters().children > 0).then_some(child.path.as_str()));
+                parents.extend((child.counters().children > 0).then_some(&*child.path));
             }
         }
         count

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use compact_str::CompactString;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::access::StoredAcl;
+use super::value::Value;
 use crate::protocol::codec::{Cbor, Malformed, cbor_enum, cbor_struct, put_text, take_text};
 use crate::{Acl, Node, SessionId, Stat, Zxid};
 
@@ -21,9 +20,8 @@ cbor_enum!(Life { 0 => Persistent, 1 => Ephemeral(owner), 2 => Container, 3 => T
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Znode {
-    pub path: CompactString,
-    /// `None` is ZooKeeper's null.
-    pub data: Option<Bytes>,
+    pub path: Box<str>,
+    pub data: Value,
     /// Its key among its siblings.
     pub place: u64,
     pub czxid: Zxid,
@@ -56,10 +54,10 @@ cbor_struct!(Counters { pzxid, created, children, aversion });
 
 impl Znode {
     /// An empty, open, persistent node.
-    pub fn new(path: CompactString, place: u64, zxid: Zxid, time_ms: u64) -> Self {
+    pub fn new(path: Box<str>, place: u64, zxid: Zxid, time_ms: u64) -> Self {
         Self {
             path,
-            data: Some(Bytes::new()),
+            data: Value::Copied(Box::default()),
             place,
             czxid: zxid,
             mzxid: zxid,
@@ -71,7 +69,7 @@ impl Znode {
     }
 
     pub fn value(&self) -> &[u8] {
-        self.data.as_deref().unwrap_or_default()
+        self.data.get().unwrap_or_default()
     }
 
     pub fn counters(&self) -> Counters {
@@ -129,11 +127,7 @@ impl Znode {
     }
 
     pub fn node(&self) -> Node {
-        Node {
-            data: self.data.clone().unwrap_or_default(),
-            stat: self.stat(),
-            is_null: self.data.is_none(),
-        }
+        Node { data: self.data.to_bytes(), stat: self.stat(), is_null: self.data.get().is_none() }
     }
 
     /// From when, in Unix milliseconds, the leader should delete it.
@@ -188,13 +182,13 @@ pub fn mix(numbers: impl IntoIterator<Item = u64>) -> u64 {
     })
 }
 
-impl Cbor for CompactString {
+impl Cbor for Box<str> {
     fn encode(&self, out: &mut Vec<u8>) {
         put_text(self, out);
     }
 
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        take_text(input).map(Self::new)
+        take_text(input).map(Self::from)
     }
 }
 
