@@ -31,7 +31,7 @@ pub fn join(parent: &str, name: &str) -> String {
 
 /// The path of the parent, or `None` for the root.
 pub fn parent(path: &str) -> Option<&str> {
-    match path.rsplit_once('/')? {
+    match split_last(path)? {
         ("", "") => None,
         ("", _) => Some("/"),
         (parent, _) => Some(parent),
@@ -40,7 +40,13 @@ pub fn parent(path: &str) -> Option<&str> {
 
 /// The last part of `path`; empty for the root.
 pub fn name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
+    split_last(path).map_or(path, |(_, name)| name)
+}
+
+/// As `rsplit_once('/')`, whose setup takes longer than a short name takes to scan.
+fn split_last(path: &str) -> Option<(&str, &str)> {
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    Some((&path[..slash], &path[slash + 1..]))
 }
 
 fn refuse(path: &str, flaw: Option<&'static str>) -> Result<()> {
@@ -49,6 +55,21 @@ fn refuse(path: &str, flaw: Option<&'static str>) -> Result<()> {
 
 /// The first rule that `path` breaks.
 pub(crate) fn flaw(path: &str) -> Option<&'static str> {
+    if is_plain(path.as_bytes()) { None } else { flaw_by_rules(path) }
+}
+
+/// Passes the usual path without branching on its bytes. It fails many valid ones.
+fn is_plain(path: &[u8]) -> bool {
+    let [b'/', .., last] = path else { return false };
+    let may_follow = |before: u8, byte: u8| {
+        (b' '..=b'~').contains(&byte) & !((before == b'/') & matches!(byte, b'/' | b'.'))
+    };
+    *last != b'/'
+        && path.len() <= 2 * MAX_PATH_DEPTH
+        && path.iter().zip(&path[1..]).fold(true, |all, (&a, &b)| all & may_follow(a, b))
+}
+
+fn flaw_by_rules(path: &str) -> Option<&'static str> {
     let Some(parts) = path.strip_prefix('/') else {
         return Some("start it with `/`");
     };
@@ -97,6 +118,20 @@ mod tests {
         {
             assert!(flaw(path).is_some(), "{path:?}");
         }
+    }
+
+    #[test]
+    fn the_shortcut_passes_only_valid_paths() {
+        let letters = ["/", ".", "a", " ", "~", "\u{1f}", "\u{7f}", "\u{85}", "é"];
+        let mut paths = vec![String::new()];
+        for _ in 0..5 {
+            let longer = paths.iter().flat_map(|path| letters.map(|last| format!("{path}{last}")));
+            paths = longer.collect();
+            for path in &paths {
+                assert_eq!(flaw(path), flaw_by_rules(path), "{path:?}");
+            }
+        }
+        assert!(is_plain(b"/app/locks/lock-0000000001"));
     }
 
     #[test]
