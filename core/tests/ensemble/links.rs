@@ -2,14 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
-use zabra_core::ServerId;
 use zabra_core::server::{MemberConfig, Server, ServerConfig};
 use zabra_core::transport::{Connection, Transport};
+use zabra_core::{Role, ServerId};
 use zabra_quic::Security;
-use zabra_quic::server::PortOptions;
+use zabra_quic::server::{PortOptions, Ports};
 use zabra_testkit::eventually;
 
 /// Dials that get through only once released.
@@ -23,10 +24,9 @@ impl Transport for Slow {
     }
 }
 
-#[tokio::test]
-async fn a_slow_dial_does_not_replace_the_link_that_the_peer_made_meanwhile() {
-    let (directory, any) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], 0).into());
-    let ends = [1, 2]
+fn bound<const N: usize>(ids: [u64; N]) -> ([(ServerId, Ports); N], [MemberConfig; N]) {
+    let any = ([127, 0, 0, 1], 0).into();
+    let ends = ids
         .map(ServerId)
         .map(|id| (id, PortOptions::new(id, Security::new()).bind(any, any).unwrap()));
     let members = ends.each_ref().map(|(id, ports)| MemberConfig {
@@ -35,6 +35,31 @@ async fn a_slow_dial_does_not_replace_the_link_that_the_peer_made_meanwhile() {
         client_address: None,
         is_voter: true,
     });
+    (ends, members)
+}
+
+#[tokio::test]
+async fn servers_that_disagree_on_who_votes_make_no_majority() {
+    let directory = tempfile::tempdir().unwrap();
+    let (ends, members) = bound([1, 2, 3]);
+    let mut servers = Vec::new();
+    // The two are a majority of either list.
+    for ((id, ports), members) in ends.iter().zip([&members[..2], &members[..]]) {
+        let config =
+            ServerConfig::new(*id, members.to_vec(), directory.path().join(id.to_string()));
+        servers.push(Server::start(config, ports.network()).await.unwrap());
+    }
+    let client = zabra_quic::Quic::new().unwrap().client(&ends[0].1.client_address().to_string());
+    assert!(client.connect_timeout(Duration::from_secs(1)).connect().await.is_err());
+    for server in &servers {
+        assert_eq!(server.handle().status().await.unwrap().role, Role::Looking);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_dial_does_not_replace_the_link_that_the_peer_made_meanwhile() {
+    let directory = tempfile::tempdir().unwrap();
+    let (ends, members) = bound([1, 2]);
     let (release, is_released) = watch::channel(false);
     let mut servers = Vec::new();
     for (id, ports) in ends.iter().rev() {

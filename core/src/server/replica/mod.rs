@@ -368,3 +368,31 @@ impl Replica {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::MemberConfig;
+    use crate::server::state::RULES;
+
+    #[test]
+    fn a_state_made_under_newer_rules_halts_the_server() {
+        let flush_under = |rules| {
+            let (id, now) = (ServerId(1), Now { elapsed: Duration::ZERO, wall_ms: 0 });
+            let alone = MemberConfig {
+                id,
+                peer_address: String::new(),
+                client_address: None,
+                is_voter: true,
+            };
+            let config = Arc::new(ServerConfig::new(id, vec![alone], "unused".into()));
+            let mut recovered = Recovered::default();
+            recovered.state.rules = rules;
+            Replica::new(config, recovered, 0, now).flush(now, &mut Vec::new())
+        };
+        assert!(flush_under(RULES).is_ok());
+        assert!(
+            matches!(flush_under(RULES + 1), Err(Halt::NewerRules(rules)) if rules == RULES + 1)
+        );
+    }
+}
