@@ -74,7 +74,7 @@ pub struct Bench {
     #[arg(long, default_value_t = 100, value_parser = from_one_to(1 << 20))]
     size: usize,
     /// Seconds to measure for
-    #[arg(long, default_value = "3", value_parser = seconds)]
+    #[arg(long, default_value = "3", value_parser = some_seconds)]
     seconds: Duration,
     /// Seconds of load before measuring
     #[arg(long, default_value = "0.5", value_parser = seconds)]
@@ -130,6 +130,11 @@ impl Bench {
 
 fn from_one_to(limit: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=limit)
+}
+
+fn some_seconds(text: &str) -> Result<Duration> {
+    let time = seconds(text).ok().filter(|time| !time.is_zero());
+    time.ok_or_else(|| anyhow!("give more than 0 and at most 86400 seconds, as in 2.5"))
 }
 
 fn seconds(text: &str) -> Result<Duration> {
