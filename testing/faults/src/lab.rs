@@ -80,7 +80,10 @@ impl Lab {
     /// Builds the network and the servers' settings. No server runs yet.
     pub fn new(plan: &Plan, directory: &Path) -> Result<Self> {
         let links = succeed(Command::new("ip").args(["-oneline", "link", "show", "up"]))?;
-        ensure!(links.is_empty(), "this would change a network in use; start it with faults/run");
+        ensure!(
+            links.is_empty(),
+            "this would change a network in use; start it with testing/faults/run"
+        );
         let address = format!("address add {}/24 dev bridge0", ip(CLIENTS));
         for setting in
             ["link add bridge0 type bridge", &address, "link set bridge0 up", "link set lo up"]

@@ -13,7 +13,7 @@ const CONTROL_SEEDS: u64 = 200;
 pub fn try_all(names: &[String], seeds: u64) -> Result<()> {
     let mut plants = Plant::all()?;
     if let Some(name) = names.iter().find(|name| !plants.iter().any(|plant| plant.name == **name)) {
-        bail!("there is no plant {name}; see simulator/plants for their names");
+        bail!("there is no plant {name}; see testing/simulator/plants for their names");
     }
     let simulator = build(&plants)?;
     if let Some(failure) = first_failure(&simulator, "", CONTROL_SEEDS)? {

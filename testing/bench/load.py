@@ -12,7 +12,7 @@ from typing import Any
 
 from ensemble import System, Zabra
 
-RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
+RELEASE = Path(__file__).resolve().parents[2] / "target" / "release"
 
 
 def is_native(system: System) -> bool:

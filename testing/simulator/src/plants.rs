@@ -1,6 +1,6 @@
 //! Real protocol bugs, kept as edits to the source, which the simulator must catch.
 //!
-//! Each file in `simulator/plants` has a line that says what the bug is, the path of a source
+//! Each file in the folder `plants` has a line that says what the bug is, the path of a source
 //! file, and then `--- replace`, the old text, `--- with` and the new text. The new text
 //! behaves as the old unless `PLANTED` is true, so one build of an edited copy holds every bug.
 
@@ -10,7 +10,8 @@ use std::{fs, io};
 
 /// The root of the source that this was built from.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the simulator is inside the workspace")
+    let simulator = Path::new(env!("CARGO_MANIFEST_DIR"));
+    simulator.ancestors().nth(2).expect("the simulator is inside the workspace")
 }
 
 /// The environment variable that tells an edited copy which bug to have.
@@ -44,7 +45,7 @@ pub struct Plant {
 impl Plant {
     /// Reads every plant, in order of name.
     pub fn all() -> io::Result<Vec<Self>> {
-        let files = fs::read_dir(repository().join("simulator/plants"))?;
+        let files = fs::read_dir(repository().join("testing/simulator/plants"))?;
         let mut plants =
             files.map(|file| Self::read(&file?.path())).collect::<io::Result<Vec<_>>>()?;
         plants.sort_by(|a, b| a.name.cmp(&b.name));
@@ -58,7 +59,7 @@ impl Plant {
         match source.matches(&self.old).count() {
             1 => Ok(source.replace(&self.old, &self.new.replace("PLANTED", &is_chosen))),
             count => Err(io::Error::other(format!(
-                "the text that {0} replaces is in {1} {count} times; update simulator/plants/{0}.plant",
+                "the text that {0} replaces is in {1} {count} times; update {0}.plant",
                 self.name,
                 self.file.display()
             ))),

@@ -1,0 +1,1 @@
+//! zabra's web console.
