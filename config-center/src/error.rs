@@ -67,6 +67,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the ensemble was out of reach or busy, so that the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Client(error) if error.is_transient())
+            || matches!(self, Self::Contended { .. })
+    }
+
     pub(crate) fn bad(what: &'static str, text: &str, reason: impl Into<String>) -> Self {
         Self::BadInput { what, text: text.chars().take(200).collect(), reason: reason.into() }
     }
@@ -77,10 +83,6 @@ impl Error {
 
     pub(crate) fn is_denied(&self) -> bool {
         matches!(self, Self::Client(zabra_core::Error::Denied { .. }))
-    }
-
-    pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Client(error) if error.is_transient())
     }
 }
 

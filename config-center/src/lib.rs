@@ -15,8 +15,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Tools publish and inspect releases through a [`Store`]. The feature `service` adds the HTTP
-//! service; without it no HTTP stack is compiled.
+//! Tools publish and inspect releases through a [`Store`], which comes with the default feature
+//! `publish`. The feature `service` adds the HTTP service; without it no HTTP stack is compiled.
 //!
 //! # Guarantees
 //! 1. A release is seen whole or not at all, however many files it changes.
@@ -25,10 +25,13 @@
 //!    reported in a [`Receipt`].
 //! 4. A value marked secret reaches neither the ensemble nor the disk cache in plain text.
 
+#![cfg_attr(not(feature = "publish"), allow(dead_code, reason = "only `Store` writes"))]
+
 mod access;
 mod canary;
 mod client;
 mod error;
+mod feed;
 mod format;
 mod layout;
 pub mod limits;
@@ -39,8 +42,11 @@ mod secret;
 #[cfg(feature = "service")]
 pub mod service;
 mod snapshot;
+#[cfg(feature = "publish")]
 mod store;
-mod track;
+
+#[cfg(feature = "service")]
+use feed as track;
 
 pub use access::{Grant, Right, Token};
 pub use canary::Audience;
@@ -52,6 +58,7 @@ pub use release::{Environment, Kind, Release};
 pub use scope::Scope;
 pub use secret::Keys;
 pub use snapshot::Snapshot;
+#[cfg(feature = "publish")]
 pub use store::{
     AuditEntry, Draft, FileDiff, InstanceStatus, Preview, Progress, Published, Rollout, Store,
     Terms,

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use zabra_core::{Client, OwnedNode};
 
 use crate::access::Access;
-use crate::track::RETRY_PAUSE;
+use crate::feed::RETRY_PAUSE;
 use crate::{Error, Result, Scope, Snapshot, layout};
 
 /// Receipts wait this long, so that writing them does not hold up the release on its way to

@@ -10,7 +10,7 @@ use serde_json::Value;
 use zabra_core::Bytes;
 
 use crate::error::Flaw;
-use crate::format::{self, schema, typed};
+use crate::format::{self, schema_subject, typed};
 use crate::{Error, Format, Keys, Result, Scope, secret};
 
 /// Files by name, as stored: with their secrets sealed.
@@ -52,8 +52,7 @@ impl Snapshot {
     /// The names of the files in order, without the schemas.
     pub fn names(&self) -> Vec<&str> {
         let names = self.layers().flat_map(|layer| layer.files.keys()).map(String::as_str);
-        let names: BTreeSet<&str> =
-            names.filter(|name| schema::subject_of(name).is_none()).collect();
+        let names: BTreeSet<&str> = names.filter(|name| schema_subject(name).is_none()).collect();
         names.into_iter().collect()
     }
 
@@ -123,7 +122,7 @@ impl Snapshot {
             self.layers().filter_map(|layer| Some((&layer.scope, layer.files.get(name)?)));
         let mut sources: Vec<_> = sources.collect();
         if sources.len() == 2
-            && (Format::of(name) == Format::Text || schema::subject_of(name).is_some())
+            && (Format::of(name) == Format::Text || schema_subject(name).is_some())
         {
             sources.remove(0);
         }

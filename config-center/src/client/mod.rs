@@ -1,7 +1,7 @@
 //! The application's side: reading an environment, and answering for each release.
 
 mod cache;
-mod follower;
+mod subscription;
 mod watch;
 
 use std::fmt::Display;
@@ -9,15 +9,15 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub use cache::replace_file;
-pub use follower::Follower;
 use serde::de::DeserializeOwned;
+pub use subscription::Follower;
 pub use watch::Watch;
 use zabra_core::Client;
 
 use crate::canary::check_label;
+use crate::feed::State;
 use crate::limits::{MAX_AUDIENCE_ENTRIES, MAX_NAME_BYTES};
 use crate::scope::check_name;
-use crate::track::State;
 use crate::{Error, Instance, Keys, Result, Scope, Snapshot};
 
 /// One instance's view of one environment.

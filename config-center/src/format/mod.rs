@@ -1,6 +1,7 @@
 //! The formats of files: parsing, overlaying and writing them.
 
 pub(crate) mod properties;
+#[cfg(feature = "publish")]
 pub(crate) mod schema;
 pub(crate) mod typed;
 
@@ -72,6 +73,13 @@ impl Format {
             Self::Text => Ok(decode(own)?.to_owned()),
         }
     }
+}
+
+pub(crate) const SCHEMA_SUFFIX: &str = ".schema.json";
+
+/// The name of the structured file that a file called `name` is the schema of.
+pub(crate) fn schema_subject(name: &str) -> Option<&str> {
+    name.strip_suffix(SCHEMA_SUFFIX).filter(|subject| Format::of(subject) != Format::Text)
 }
 
 /// Tables merge key by key. Anything else, a list too, is replaced.

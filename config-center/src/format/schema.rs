@@ -7,13 +7,7 @@ use serde_json::Value;
 use crate::Format;
 use crate::error::Flaw;
 
-pub const SUFFIX: &str = ".schema.json";
 const MAX_BREACHES: usize = 20;
-
-/// The name of the structured file that a file called `name` is the schema of.
-pub fn subject_of(name: &str) -> Option<&str> {
-    name.strip_suffix(SUFFIX).filter(|subject| Format::of(subject) != Format::Text)
-}
 
 pub struct Schema {
     source: Value,

@@ -18,7 +18,7 @@ use super::fetchers::Who;
 use super::hub::{Rendered, Served};
 use super::{Caller, IsHttps, Shared};
 use crate::format::properties;
-use crate::{Error, Format, Right, Scope, Snapshot, layout, track};
+use crate::{Error, Format, Right, Scope, Snapshot, feed, layout};
 
 /// Clients give up after 70 seconds or more.
 const HOLD: Duration = Duration::from_secs(60);
@@ -148,9 +148,9 @@ struct Seen {
 }
 
 /// Every step in either environment takes a new release number, so the sum only rises.
-fn notification_id(state: &track::State) -> i64 {
-    let tracks = state.base.iter().chain([&state.own]);
-    tracks.map(|track| track.head.environment.latest().cast_signed()).sum()
+fn notification_id(state: &feed::State) -> i64 {
+    let heads = state.base.iter().chain([&state.own]);
+    heads.map(|loaded| loaded.head.environment.latest().cast_signed()).sum()
 }
 
 async fn notifications(

@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use zabra_core::{Client, ConnectionState, Zxid};
 
 use super::failure::{Failure, Reply};
-use crate::track::{Feed, State};
+use crate::feed::{Feed, State};
 use crate::{Result, Scope, Snapshot, layout};
 
 const MAX_FEEDS: usize = 4096;

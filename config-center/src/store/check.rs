@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::error::Flaw;
-use crate::format::flatten;
-use crate::format::schema::{self, SUFFIX, Schema};
+use crate::format::schema::Schema;
+use crate::format::{SCHEMA_SUFFIX, flatten, schema_subject};
 use crate::limits::{MAX_ENVIRONMENT_BYTES, MAX_FILE_BYTES, MAX_FILES};
 use crate::snapshot::Layer;
 use crate::{Error, Format, Keys, Problem, Snapshot, secret};
@@ -72,19 +72,20 @@ impl Candidate {
                 return problems;
             }
         };
-        if schema::subject_of(name).is_some() {
+        if schema_subject(name).is_some() {
             return Schema::new(value)
                 .err()
                 .map(|flaw| flaw.into_problem(name))
                 .into_iter()
                 .collect();
         }
-        let stem = name.strip_suffix(SUFFIX);
+        let stem = name.strip_suffix(SCHEMA_SUFFIX);
         let is_meant = |other: &&String| {
             Format::of(other) != Format::Text && other.rsplit_once('.').map(|it| it.0) == stem
         };
-        let advice =
-            |meant| format!("to be the schema of {meant}, it must be called {meant}{SUFFIX}");
+        let advice = |meant| {
+            format!("to be the schema of {meant}, it must be called {meant}{SCHEMA_SUFFIX}")
+        };
         let meant = self.layer.files.keys().find(is_meant);
         meant.map(|meant| Flaw::new(None, advice(meant)).into_problem(name)).into_iter().collect()
     }
@@ -124,7 +125,7 @@ impl Candidate {
         });
         let mut found = alone.into_iter().chain(merged).map(|snapshot| {
             let is_touched = |name: &&str| {
-                self.changed.iter().any(|it| it == name || schema::subject_of(it) == Some(name))
+                self.changed.iter().any(|it| it == name || schema_subject(it) == Some(name))
             };
             let names = snapshot.names().into_iter().filter(is_touched);
             names.flat_map(|name| self.breaches_of(&snapshot, name)).collect::<Vec<_>>()
@@ -133,7 +134,7 @@ impl Candidate {
     }
 
     fn breaches_of(&self, snapshot: &Snapshot, name: &str) -> Vec<Problem> {
-        let schema_name = format!("{name}{SUFFIX}");
+        let schema_name = format!("{name}{SCHEMA_SUFFIX}");
         if Format::of(name) == Format::Text || snapshot.sources(&schema_name).is_empty() {
             return Vec::new();
         }

@@ -8,9 +8,9 @@ use zabra_core::{Condition, Op};
 use super::check::Candidate;
 use super::{Draft, Published, Store, Terms, diff};
 use crate::access::{Access, lost_race};
+use crate::feed::{Head, LoadedHead};
 use crate::limits::{KEPT_RELEASES, MAX_COMMENT_BYTES};
 use crate::snapshot::{Files, Layer};
-use crate::track::{Head, Track};
 use crate::{Audience, Environment, Error, Kind, Problem, Release, Result, Scope, layout};
 
 /// Each lost race is another publisher's success, so this many can publish at one moment.
@@ -56,28 +56,29 @@ impl Store {
     async fn attempt(&self, scope: &Scope, step: Step<'_>, terms: &Terms) -> Result<Published> {
         // This read is linearizable, which makes the later ones fresh too.
         let access = Access::read(&self.client).await?;
-        let track = Track::read(&self.client, scope).await?;
-        let old = &track.head.environment;
+        let loaded = LoadedHead::read(&self.client, scope).await?;
+        let old = &loaded.head.environment;
         self.require_base(old, terms).await?;
-        let Plan { kind, files, source, audience } = self.plan(step, &track).await?;
+        let Plan { kind, files, source, audience } = self.plan(step, &loaded).await?;
         audience.as_ref().map(Audience::check).transpose()?;
 
         let mut ops = vec![access.unchanged()];
         if old.canary.is_none() {
-            if files == track.stable.files {
+            if files == loaded.stable.files {
                 let nothing = || Error::bad("draft", "", "it has no files; put one in it");
                 return Ok(Published {
                     release: old.stable.clone().ok_or_else(nothing)?,
                     is_new: false,
                 });
             }
-            let (problems, conditions) = self.check(&track, &files).await?;
+            let (problems, conditions) = self.check(&loaded, &files).await?;
             if !problems.is_empty() {
                 return Err(Error::Invalid { problems });
             }
             ops.extend(conditions);
         }
-        let before = track.canary.as_ref().filter(|_| kind == Kind::Abort).unwrap_or(&track.stable);
+        let before =
+            loaded.canary.as_ref().filter(|_| kind == Kind::Abort).unwrap_or(&loaded.stable);
         let release = Release {
             number: old.latest() + 1,
             kind,
@@ -101,7 +102,7 @@ impl Store {
             access.prepare(&self.client, scope).await?;
         }
         // A head that was missing has just been made, empty and at version 0.
-        let version = track.head.version.unwrap_or(0);
+        let version = loaded.head.version.unwrap_or(0);
         ops.push(Op::set(layout::head(scope), Head::encode(&new)).if_version(version));
         ops.push(access.create(&layout::release(scope, release.number), layout::encode(&release)));
         ops.extend(self.add_contents(&access, scope, &release, &files).await?);
@@ -122,10 +123,10 @@ impl Store {
     /// The problems with `files`, and the conditions under which there are no others.
     pub(super) async fn check(
         &self,
-        track: &Track,
+        loaded: &LoadedHead,
         files: &Files,
     ) -> Result<(Vec<Problem>, Vec<Op>)> {
-        let scope = &track.stable.scope;
+        let scope = &loaded.stable.scope;
         let others = match scope.base() {
             Some(base) => vec![base],
             None => {
@@ -135,17 +136,17 @@ impl Store {
         };
         let (mut neighbours, mut conditions) = (Vec::new(), Vec::new());
         for other in others {
-            let track = Track::read(&self.client, &other).await?;
-            let condition = track.head.version.map_or(Condition::Absent, Condition::Version);
+            let loaded = LoadedHead::read(&self.client, &other).await?;
+            let condition = loaded.head.version.map_or(Condition::Absent, Condition::Version);
             conditions.push(Op::check(layout::head(&other), condition));
             // An environment with no release is `default` alone, which may be incomplete.
-            if other.is_default() || track.head.environment.latest() > 0 {
-                neighbours.extend(track.layers().cloned());
+            if other.is_default() || loaded.head.environment.latest() > 0 {
+                neighbours.extend(loaded.layers().cloned());
             }
         }
         let layer =
             Layer { scope: scope.clone(), release: 0, is_canary: false, files: files.clone() };
-        let changed = diff::changed_names(&track.stable.files, files);
+        let changed = diff::changed_names(&loaded.stable.files, files);
         let candidate =
             Candidate { layer: Arc::new(layer), changed, neighbours, keys: self.keys.clone() };
         Ok((off_the_runtime(move || candidate.problems()).await, conditions))

@@ -8,8 +8,8 @@ use similar::TextDiff;
 
 use super::Store;
 use super::commit::off_the_runtime;
+use crate::feed::State;
 use crate::snapshot::Files;
-use crate::track::State;
 use crate::{Result, Scope, secret};
 
 /// After this long a file's diff is finished coarsely.

@@ -17,8 +17,8 @@ pub use draft::{Draft, Preview, Published, Terms};
 pub use rollout::{InstanceStatus, Progress, Rollout};
 use zabra_core::Client;
 
+use crate::feed::{self, Head};
 use crate::snapshot::Layer;
-use crate::track::{self, Head};
 use crate::{Environment, Error, Keys, Kind, Release, Result, Scope, Snapshot, layout};
 
 /// Publishes and inspects the releases of every app. Clones are cheap.
@@ -96,7 +96,7 @@ impl Store {
             Err(zabra_core::Error::NoNode { .. }) => return Err(gone()),
             node => layout::decode(&path, &node?.data)?,
         };
-        let files = track::read_files(&self.client, scope, &release).await?.ok_or_else(gone)?;
+        let files = feed::read_files(&self.client, scope, &release).await?.ok_or_else(gone)?;
         let is_canary = release.kind == Kind::Canary;
         let own = Arc::new(Layer { scope: scope.clone(), release: number, is_canary, files });
         Ok((release, Snapshot { own, base: None, keys: Some(self.keys.clone()) }))

@@ -3,10 +3,10 @@
 use super::check::{problems_of, too_large};
 use super::commit::{Plan, Step};
 use super::{Draft, Preview, Published, Store, Terms, diff};
+use crate::feed::LoadedHead;
 use crate::limits::MAX_FILE_BYTES;
 use crate::scope::check_name;
 use crate::snapshot::Files;
-use crate::track::Track;
 use crate::{Audience, Error, Kind, Result, Scope, secret};
 
 impl Store {
@@ -26,16 +26,16 @@ impl Store {
     /// [`Error::BadInput`], [`Error::NoFile`].
     pub async fn preview(&self, scope: &Scope, draft: &Draft) -> Result<Preview> {
         self.client.sync().await?;
-        let track = Track::read(&self.client, scope).await?;
-        let base = track.head.environment.latest();
-        let files = match self.apply(draft, &track).await {
+        let loaded = LoadedHead::read(&self.client, scope).await?;
+        let base = loaded.head.environment.latest();
+        let files = match self.apply(draft, &loaded).await {
             Err(Error::Invalid { problems }) => {
                 return Ok(Preview { base, problems, changes: vec![] });
             }
             files => files?,
         };
-        let changes = diff::between(&track.stable.files, &files).await;
-        Ok(Preview { base, problems: self.check(&track, &files).await?.0, changes })
+        let changes = diff::between(&loaded.stable.files, &files).await;
+        Ok(Preview { base, problems: self.check(&loaded, &files).await?.0, changes })
     }
 
     /// Releases the files of release `to` again. Without `to`, it is the last release that all
@@ -96,37 +96,37 @@ impl Store {
     /// [`Error::Key`], [`Error::CanaryRunning`], [`Error::Conflict`].
     pub async fn reseal(&self, scope: &Scope, terms: &Terms) -> Result<Option<Published>> {
         self.client.sync().await?;
-        let track = Track::read(&self.client, scope).await?;
-        let stored = track.layers().flat_map(|layer| layer.files.values());
+        let loaded = LoadedHead::read(&self.client, scope).await?;
+        let stored = loaded.layers().flat_map(|layer| layer.files.values());
         if stored.flat_map(|it| secret::sealed_in(it)).all(|it| self.keys.is_newest(it)) {
             return Ok(None);
         }
         self.commit(scope, Step::Reseal, terms).await.map(Some)
     }
 
-    pub(super) async fn plan(&self, step: Step<'_>, track: &Track) -> Result<Plan> {
-        let environment = &track.head.environment;
+    pub(super) async fn plan(&self, step: Step<'_>, loaded: &LoadedHead) -> Result<Plan> {
+        let environment = &loaded.head.environment;
         let scope = environment.scope.clone();
         let plan = |kind, files, source| Plan { kind, files, source, audience: None };
-        let canary = environment.canary.as_ref().zip(track.canary.as_ref());
+        let canary = environment.canary.as_ref().zip(loaded.canary.as_ref());
         Ok(match (step, canary) {
             (Step::Publish(draft), None) => {
                 let kind = if draft.audience.is_some() { Kind::Canary } else { Kind::Publish };
                 Plan {
                     audience: draft.audience.clone(),
-                    ..plan(kind, self.apply(draft, track).await?, None)
+                    ..plan(kind, self.apply(draft, loaded).await?, None)
                 }
             }
             (Step::Rollback(to, only), None) => {
                 let number = match to {
                     Some(number) => number,
-                    None => self.previous(track, only).await?,
+                    None => self.previous(loaded, only).await?,
                 };
                 let mut files = self.release(&scope, number).await?.1.own.files.clone();
                 if let Some(name) = only {
                     let missing = || Error::NoFile { scope: scope.clone(), name: name.to_owned() };
                     let old = files.remove_entry(name).ok_or_else(missing)?;
-                    files = track.stable.files.clone().into_iter().chain([old]).collect();
+                    files = loaded.stable.files.clone().into_iter().chain([old]).collect();
                 }
                 // A key that has been retired must not come back into use.
                 let has_keys = self.keys.newest_id().is_some();
@@ -134,7 +134,7 @@ impl Store {
                 plan(Kind::Rollback, files, Some(number))
             }
             (Step::Reseal, None) => {
-                plan(Kind::Reseal, self.resealed(&track.stable.files, &scope)?, None)
+                plan(Kind::Reseal, self.resealed(&loaded.stable.files, &scope)?, None)
             }
             (Step::Widen(more), Some((release, layer))) => Plan {
                 audience: Some(release.audience.clone().unwrap_or_default().union(more)),
@@ -145,7 +145,7 @@ impl Store {
             }
             (Step::Abort, Some(_)) => {
                 let source = environment.stable.as_ref().map(|release| release.number);
-                plan(Kind::Abort, track.stable.files.clone(), source)
+                plan(Kind::Abort, loaded.stable.files.clone(), source)
             }
             (_, Some((release, _))) => {
                 return Err(Error::CanaryRunning { scope, number: release.number });
@@ -155,24 +155,24 @@ impl Store {
     }
 
     /// The stable files with the draft's changes, sealed.
-    async fn apply(&self, draft: &Draft, track: &Track) -> Result<Files> {
-        let scope = &track.stable.scope;
+    async fn apply(&self, draft: &Draft, loaded: &LoadedHead) -> Result<Files> {
+        let scope = &loaded.stable.scope;
         // A revealed copy of a file has the secrets of `default` in it too.
         let base = match scope.base().filter(|_| self.keys.newest_id().is_some()) {
-            Some(base) => Some(Track::read(&self.client, &base).await?.stable),
+            Some(base) => Some(LoadedHead::read(&self.client, &base).await?.stable),
             None => None,
         };
-        let stored = track.layers().flat_map(|layer| layer.files.values());
+        let stored = loaded.layers().flat_map(|layer| layer.files.values());
         let previous: Vec<&[u8]> = stored.map(|stored| &stored[..]).collect();
         let seal = |name: &str, content: &[u8]| {
             let sealed = secret::seal(name, content, &previous, &self.keys, scope)?;
-            let layers = base.iter().chain([&track.stable]);
+            let layers = base.iter().chain([&loaded.stable]);
             let sources: Vec<(&Scope, &[u8])> =
                 layers.filter_map(|it| Some((&it.scope, &it.files.get(name)?[..]))).collect();
             secret::refuse_revealed(name, content, (scope, &sealed[..]), &sources, &self.keys)
                 .map(|()| sealed)
         };
-        let mut files = track.stable.files.clone();
+        let mut files = loaded.stable.files.clone();
         files.retain(|name, _| !draft.removes_others || draft.files.contains_key(name));
         let mut problems = Vec::new();
         for (name, content) in &draft.files {
@@ -192,8 +192,8 @@ impl Store {
         if problems.is_empty() { Ok(files) } else { Err(Error::Invalid { problems }) }
     }
 
-    async fn previous(&self, track: &Track, only: Option<&str>) -> Result<u64> {
-        let scope = &track.stable.scope;
+    async fn previous(&self, loaded: &LoadedHead, only: Option<&str>) -> Result<u64> {
+        let scope = &loaded.stable.scope;
         let mut history = self.history(scope).await?;
         history.retain(|release| release.kind != Kind::Canary);
         for pair in history.windows(2) {

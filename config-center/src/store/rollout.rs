@@ -7,8 +7,8 @@ use serde::Serialize;
 use zabra_core::Watcher;
 
 use super::{Store, Terms};
+use crate::feed::Head;
 use crate::limits::MAX_COMMENT_BYTES;
-use crate::track::Head;
 use crate::{Environment, Error, Instance, Kind, Receipt, Release, Result, Scope, Verdict, layout};
 
 /// Receipts come in bursts, and one look after this long takes in many.

@@ -7,10 +7,10 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 
 use super::Config;
+use crate::feed::{Feed, RETRY_PAUSE};
 use crate::limits::MAX_COMMENT_BYTES;
 use crate::receipt::Reporter;
-use crate::track::{Feed, RETRY_PAUSE};
-use crate::{Error, Receipt, Result, Snapshot, Store, Verdict};
+use crate::{Error, Receipt, Result, Snapshot, Verdict};
 
 /// The releases that are meant for one instance, from [`Config::follow`].
 ///
@@ -69,10 +69,12 @@ impl Follower {
         let mut reason = snapshot.scrub(reason.to_string());
         reason.truncate(reason.floor_char_boundary(MAX_COMMENT_BYTES));
         tracing::warn!(scope = %self.config.scope, release = snapshot.release(), ?reason, "rejected a release");
-        let Some(receipt) = self.report(snapshot, Verdict::Rejected, Some(reason)) else { return };
-        if snapshot.is_canary() {
+        let _receipt = self.report(snapshot, Verdict::Rejected, Some(reason));
+        #[cfg(feature = "publish")]
+        if let Some(receipt) = _receipt.filter(|_| snapshot.is_canary()) {
             // This fails without the right to publish, and then the service does it.
-            let (store, scope) = (Store::new(&self.config.client), self.config.scope.clone());
+            let (store, scope) =
+                (crate::Store::new(&self.config.client), self.config.scope.clone());
             tokio::spawn(async move { store.abort_if_rejected(&scope, &receipt).await.ok() });
         }
     }

@@ -48,13 +48,16 @@ impl Head {
 
 /// A head together with all the content that it names. One is never made without the other,
 /// so nobody can take note of a release that they do not have.
-pub struct Track {
+pub struct LoadedHead {
     pub head: Head,
     pub stable: Arc<Layer>,
     pub canary: Option<Arc<Layer>>,
 }
 
-impl Track {
+#[cfg(feature = "service")]
+pub type Track = LoadedHead;
+
+impl LoadedHead {
     pub async fn read(client: &Client, scope: &Scope) -> Result<Self> {
         Self::complete(client, Head::read(client, scope).await?, Contents::new()).await
     }
@@ -142,17 +145,17 @@ fn files_of(release: &Release, contents: &Contents) -> Files {
 /// An environment and the `default` beneath it.
 #[derive(Clone)]
 pub struct State {
-    pub own: Arc<Track>,
-    pub base: Option<Arc<Track>>,
+    pub own: Arc<LoadedHead>,
+    pub base: Option<Arc<LoadedHead>>,
 }
 
 impl State {
     /// Sees every release that was made before the call.
     pub async fn read(client: &Client, scope: &Scope) -> Result<Self> {
         client.sync().await?;
-        let own = Arc::new(Track::read(client, scope).await?);
+        let own = Arc::new(LoadedHead::read(client, scope).await?);
         let base = match scope.base() {
-            Some(base) => Some(Arc::new(Track::read(client, &base).await?)),
+            Some(base) => Some(Arc::new(LoadedHead::read(client, &base).await?)),
             None => None,
         };
         Ok(Self { own, base })
@@ -195,20 +198,20 @@ impl Feed {
     /// not cancel safe.
     pub async fn advance(&mut self) -> Result<()> {
         let State { own, base } = &mut self.state;
-        let (track, events) = match self.base.as_mut().zip(base.as_mut()) {
+        let (loaded, events) = match self.base.as_mut().zip(base.as_mut()) {
             Some((watcher, base)) => tokio::select! {
                 events = self.own.next() => (own, events?),
                 events = watcher.next() => (base, events?),
             },
             None => (own, self.own.next().await?),
         };
-        let scope = track.head.environment.scope.clone();
-        let mut next = apply(&self.client, track, events).await;
+        let scope = loaded.head.environment.scope.clone();
+        let mut next = apply(&self.client, loaded, events).await;
         loop {
             match next {
                 Ok(None) => return Ok(()),
                 Ok(Some(next)) => {
-                    *track = Arc::new(next);
+                    *loaded = Arc::new(next);
                     return Ok(());
                 }
                 Err(error @ Error::Client(zabra_core::Error::Closed)) => return Err(error),
@@ -221,18 +224,22 @@ impl Feed {
                 }
             }
             tokio::time::sleep(RETRY_PAUSE).await;
-            next = read_again(&self.client, track).await.map(Some);
+            next = read_again(&self.client, loaded).await.map(Some);
         }
     }
 }
 
-async fn apply(client: &Client, track: &Track, events: Vec<Event>) -> Result<Option<Track>> {
+async fn apply(
+    client: &Client,
+    loaded: &LoadedHead,
+    events: Vec<Event>,
+) -> Result<Option<LoadedHead>> {
     if events.iter().any(|event| event.kind == EventKind::Resync) {
-        return read_again(client, track).await.map(Some);
+        return read_again(client, loaded).await.map(Some);
     }
-    let scope = &track.head.environment.scope;
+    let scope = &loaded.head.environment.scope;
     let head_path = layout::head(scope);
-    let (mut head, mut contents) = (None, track.contents());
+    let (mut head, mut contents) = (None, loaded.contents());
     for Event { path, node, .. } in events {
         match node {
             Some(node) if path == head_path => head = Some(Head::decode(scope, Some(&node))?),
@@ -241,15 +248,15 @@ async fn apply(client: &Client, track: &Track, events: Vec<Event>) -> Result<Opt
         }
     }
     // Events that were waiting while the head was read are older than it.
-    match head.filter(|head| head.zxid > track.head.zxid) {
-        Some(head) => Track::complete(client, head, contents).await.map(Some),
+    match head.filter(|head| head.zxid > loaded.head.zxid) {
+        Some(head) => LoadedHead::complete(client, head, contents).await.map(Some),
         None => Ok(None),
     }
 }
 
-async fn read_again(client: &Client, track: &Track) -> Result<Track> {
+async fn read_again(client: &Client, loaded: &LoadedHead) -> Result<LoadedHead> {
     // A new session may be on a server that lags behind what the old one saw.
     client.sync().await?;
-    let head = Head::read(client, &track.head.environment.scope).await?;
-    Track::complete(client, head, track.contents()).await
+    let head = Head::read(client, &loaded.head.environment.scope).await?;
+    LoadedHead::complete(client, head, loaded.contents()).await
 }
