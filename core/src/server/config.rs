@@ -177,7 +177,7 @@ impl ServerConfig {
         self.members.iter().filter(|member| member.id != self.id)
     }
 
-    /// The highest value that a majority of voters has reached. Votes, epochs, commits and
+    /// The highest value that a majority of voters has reached. Rule: votes, epochs, commits and
     /// rounds all count through this one function.
     pub fn reached_by_majority<T: Ord + Copy>(&self, reached: impl Fn(ServerId) -> T) -> T {
         let values =

@@ -23,10 +23,10 @@ const SHORT_HISTORY: u32 = 12;
 pub fn frames(random: &mut Rng) -> Vec<u8> {
     let (mut out, mut state, kind) = (Vec::new(), State::default(), random.u8(..4));
     for entry in history(random, 6) {
-        let (zxid, tie) = (entry.zxid, number(random));
+        let (zxid, attempt) = (entry.zxid, number(random));
         match kind {
             0 => {
-                let session = SessionId(tie);
+                let session = SessionId(attempt);
                 put_frame(&Hello::Resume { session, password: [7; 16], timeout_ms: 9 }, &mut out);
             }
             1 => put_frame(&request(random), &mut out),
@@ -37,9 +37,9 @@ pub fn frames(random: &mut Rng) -> Vec<u8> {
             }
             _ => {
                 let message = ToLearner::Propose(entry.to_cbor().into());
-                put_frame(&Message::Down { tie, message }, &mut out);
+                put_frame(&Message::Down { attempt, message }, &mut out);
                 let message = ToLeader::Forward(vec![entry.txn]);
-                put_frame(&Message::Up { tie, message }, &mut out);
+                put_frame(&Message::Up { attempt, message }, &mut out);
             }
         }
     }

@@ -163,10 +163,10 @@ fn what_peers_send_keeps_its_meaning() {
             "peer-join",
             "accepted_epoch: 2, rank: Rank { current_epoch: 1, last: 0x9 }, epoch_ends: [0x9], may_vote: true",
         ),
-        ("peer-ack", "Up { tie: 5, message: Ack(0x9) }"),
+        ("peer-ack", "Up { attempt: 5, message: Ack(0x9) }"),
         ("peer-confirm", "Confirm { id: 6, sessions: [0x7] }"),
         ("peer-new-epoch", "NewEpoch { epoch: 3, is_established: true }"),
-        ("peer-commit", "Down { tie: 5, message: Commit { zxid: 0x9, digest: Some(8) } }"),
+        ("peer-commit", "Down { attempt: 5, message: Commit { zxid: 0x9, digest: Some(8) } }"),
     ] {
         let message = format!("{:?}", read::<Message>(name));
         assert!(message.contains(meaning), "{name}: {message}");

@@ -56,6 +56,7 @@ impl DiskQueue {
     }
 
     pub fn append(&mut self, zxid: Zxid, encoded: Bytes) {
+        assert!(zxid > self.last, "{zxid} does not follow {}", self.last);
         self.batch.push(encoded);
         self.last = zxid;
     }
@@ -81,6 +82,7 @@ impl DiskQueue {
 
     /// Notes that the oldest `count` jobs are durable.
     pub fn finish(&mut self, now: Duration, count: usize) {
+        assert!(count <= self.unfinished.len(), "the disk finishes only what it was given");
         self.durable = self.unfinished.drain(..count).next_back().unwrap_or(self.durable);
         self.finished += count as u64;
         self.busy_since = (!self.unfinished.is_empty()).then_some(now);

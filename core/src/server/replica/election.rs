@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Transition;
-use super::context::Context;
+use super::local::Local;
 use super::message::{Ballot, Rank, Stance, Vote};
 use crate::ServerId;
 
@@ -25,27 +25,26 @@ pub struct Election {
 impl Election {
     /// `failures` counts the roles in a row that ended before they served. Waiting after them
     /// lets the others pass over a winner that cannot form a quorum.
-    pub fn new(context: &mut Context, failures: u32, was_leader: bool) -> Self {
-        context.election_round = context.election_round.saturating_add(1);
-        let timing = &context.config.timing;
-        let pause =
-            timing.heartbeat.mul_f64(f64::from(failures.min(8)) * (0.5 + context.rng.f64()));
-        let stand_after = context.now + if was_leader { pause * 2 } else { Duration::ZERO };
-        let follow_after = context.now + pause.min(timing.heartbeat);
+    pub fn new(local: &mut Local, failures: u32, was_leader: bool) -> Self {
+        local.heard.election_round = local.heard.election_round.saturating_add(1);
+        let timing = &local.config.timing;
+        let pause = timing.heartbeat.mul_f64(f64::from(failures.min(8)) * (0.5 + local.rng.f64()));
+        let stand_after = local.now + if was_leader { pause * 2 } else { Duration::ZERO };
+        let follow_after = local.now + pause.min(timing.heartbeat);
         Self {
             ballots: BTreeMap::new(),
             sent: None,
-            resend_at: context.now,
+            resend_at: local.now,
             follow_after,
             stand_after,
         }
     }
 
-    pub fn hear(&mut self, context: &mut Context, from: ServerId, ballot: Ballot) {
+    pub fn hear(&mut self, local: &mut Local, from: ServerId, ballot: Ballot) {
         if let Stance::Looking(vote) = &ballot.stance {
-            context.election_round = context.election_round.max(vote.round);
+            local.heard.election_round = local.heard.election_round.max(vote.round);
         }
-        self.ballots.insert(from, (ballot, context.now));
+        self.ballots.insert(from, (ballot, local.now));
     }
 
     pub fn forget(&mut self, peer: ServerId) {
@@ -61,48 +60,49 @@ impl Election {
         self.resend_at
     }
 
-    pub fn advance(&mut self, context: &mut Context) -> Result<(), Transition> {
-        let timing = &context.config.timing;
-        self.ballots.retain(|_, (_, heard)| context.now < *heard + timing.failure_timeout);
-        // Work from the last role must reach the disk first, or the rank would claim too much.
-        let stance = if context.disk.is_idle() {
-            Stance::Looking(self.decide(context)?)
+    pub fn advance(&mut self, local: &mut Local) -> Result<(), Transition> {
+        let timing = &local.config.timing;
+        self.ballots.retain(|_, (_, heard)| local.now < *heard + timing.failure_timeout);
+        // Rule: a rank claims only what is durable, so work from the last role must end first.
+        let stance = if local.store.disk.is_idle() {
+            Stance::Looking(self.decide(local)?)
         } else {
             Stance::Abstaining
         };
-        let ballot = context.ballot(context.rank(), stance);
-        if self.sent.as_ref() != Some(&ballot) || context.now >= self.resend_at {
-            self.resend_at = context.now + timing.heartbeat.mul_f64(0.5 + context.rng.f64() / 2.0);
-            context.broadcast(&ballot);
+        let ballot = local.ballot(local.store.rank(), stance);
+        if self.sent.as_ref() != Some(&ballot) || local.now >= self.resend_at {
+            self.resend_at = local.now + timing.heartbeat.mul_f64(0.5 + local.rng.f64() / 2.0);
+            local.broadcast(&ballot);
             self.sent = Some(ballot);
         }
         Ok(())
     }
 
-    fn decide(&self, context: &Context) -> Result<Vote, Transition> {
-        if let Some(leader) = self.leader_to_follow(context) {
+    fn decide(&self, local: &Local) -> Result<Vote, Transition> {
+        if let Some(leader) = self.leader_to_follow(local) {
             return Err(Transition::Follow(leader));
         }
-        let (me, rank, may_vote) = (context.config.id, context.rank(), context.may_vote());
+        let (me, rank, may_vote) = (local.config.id, local.store.rank(), local.may_vote());
+        // Rule: nobody backs a candidate whose log is staler than its own.
         let could_back_me =
             |id| id == me || self.voter(id, me).is_some_and(|(theirs, _)| theirs <= rank);
         let is_standing = may_vote
-            && context.now >= self.stand_after
-            && context.config.reached_by_majority(could_back_me);
+            && local.now >= self.stand_after
+            && local.config.reached_by_majority(could_back_me);
         let rival = |&id: &ServerId| {
             let (theirs, vote) = self.voter(id, me)?;
             (may_vote && vote.is_standing && theirs >= rank).then_some((theirs, id))
         };
         let best =
             self.ballots.keys().filter_map(rival).chain(is_standing.then_some((rank, me))).max();
-        let (candidate, round) = (best.map(|(_, id)| id), context.election_round);
+        let (candidate, round) = (best.map(|(_, id)| id), local.heard.election_round);
         let backs_me = |id| {
             id == me
                 || self
                     .voter(id, me)
                     .is_some_and(|(_, vote)| (vote.candidate, vote.round) == (Some(me), round))
         };
-        if candidate == Some(me) && context.config.reached_by_majority(backs_me) {
+        if candidate == Some(me) && local.config.reached_by_majority(backs_me) {
             return Err(Transition::Lead);
         }
         let is_looking = |(id, (ballot, _)): (&ServerId, &(Ballot, _))| {
@@ -118,16 +118,16 @@ impl Election {
     }
 
     /// An established leader, whatever its rank, or else the best that this server may back.
-    fn leader_to_follow(&self, context: &Context) -> Option<ServerId> {
+    fn leader_to_follow(&self, local: &Local) -> Option<ServerId> {
         let leaders = self.ballots.iter().filter_map(|(id, (ballot, _))| match ballot.stance {
             Stance::Leading { is_established }
-                if is_established || (context.may_vote() && ballot.rank >= context.rank()) =>
+                if is_established || (local.may_vote() && ballot.rank >= local.store.rank()) =>
             {
                 Some((is_established, ballot.rank, *id))
             }
             _ => None,
         });
-        leaders.max().map(|(.., id)| id).filter(|_| context.now >= self.follow_after)
+        leaders.max().map(|(.., id)| id).filter(|_| local.now >= self.follow_after)
     }
 
     /// The rank and vote of a looking voter that hears `me`.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::context::Context;
 use super::disk_queue::JobNumber;
+use super::local::Local;
 use super::message::{Join, Message, ToLeader, ToLearner};
 use super::{Halt, Transition};
 use crate::protocol::codec::Cbor;
@@ -30,7 +30,7 @@ enum Stage {
 
 pub struct Follower {
     pub leader: ServerId,
-    tie: u64,
+    attempt: u64,
     epoch: Epoch,
     stage: Stage,
     /// Messages that vouch for something, each waiting for the disk job that makes it true.
@@ -40,141 +40,150 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(context: &mut Context, leader: ServerId) -> Self {
+    pub fn new(local: &mut Local, leader: ServerId) -> Self {
         let follower = Self {
             leader,
-            tie: context.rng.u64(..),
+            attempt: local.rng.u64(..),
             epoch: Epoch(0),
             stage: Stage::Joining,
             after_disk: VecDeque::new(),
             acknowledged: Zxid(0),
-            last_heard: context.now,
+            last_heard: local.now,
         };
         let join = Join {
-            cluster: context.cluster(),
-            accepted_epoch: context.meta.accepted_epoch,
-            rank: context.rank(),
-            epoch_ends: if context.is_damaged {
+            cluster: local.store.cluster(),
+            accepted_epoch: local.store.meta.accepted_epoch,
+            rank: local.store.rank(),
+            epoch_ends: if local.store.is_damaged {
                 Vec::new()
             } else {
-                context.history.epoch_ends(context.state.zxid)
+                local.store.history.epoch_ends(local.store.state.zxid)
             },
-            may_vote: context.may_vote(),
+            may_vote: local.may_vote(),
         };
-        follower.send(context, ToLeader::Join(join));
+        follower.send(local, ToLeader::Join(join));
         follower
     }
 
-    pub fn is_tied(&self, leader: ServerId, tie: u64) -> bool {
-        (leader, tie) == (self.leader, self.tie)
+    pub fn is_attempt(&self, leader: ServerId, attempt: u64) -> bool {
+        (leader, attempt) == (self.leader, self.attempt)
     }
 
-    pub fn send(&self, context: &mut Context, message: ToLeader) {
-        context.send(self.leader, Message::Up { tie: self.tie, message });
+    pub fn send(&self, local: &mut Local, message: ToLeader) {
+        local.send(self.leader, Message::Up { attempt: self.attempt, message });
     }
 
-    pub fn deadline(&self, context: &Context) -> Duration {
-        self.last_heard + context.config.timing.failure_timeout
+    pub fn deadline(&self, local: &Local) -> Duration {
+        self.last_heard + local.config.timing.failure_timeout
     }
 
-    pub fn receive(&mut self, context: &mut Context, message: ToLearner) -> Result<(), Transition> {
-        self.last_heard = context.now;
+    pub fn receive(&mut self, local: &mut Local, message: ToLearner) -> Result<(), Transition> {
+        self.last_heard = local.now;
         match (&self.stage, message) {
             (_, ToLearner::Leave) => {
                 return Err(Transition::Look("the leader let go of this server"));
             }
             (_, ToLearner::Heartbeat { round }) => {
-                self.send(context, ToLeader::Heartbeat { round });
-                if let Some(sessions) = context.front.take_touched() {
-                    self.send(context, ToLeader::Touch(sessions));
+                self.send(local, ToLeader::Heartbeat { round });
+                if let Some(sessions) = local.clients.take_active() {
+                    self.send(local, ToLeader::KeepAlive(sessions));
                 }
             }
             (Stage::Joining, ToLearner::NewEpoch { epoch, is_established }) => {
-                self.promise(context, epoch, is_established)?
+                self.promise(local, epoch, is_established)?
             }
-            (Stage::Promised, ToLearner::KeepUpTo(last)) => self.keep_up_to(context, last),
+            (Stage::Promised, ToLearner::KeepUpTo(last)) => self.keep_up_to(local, last),
             (Stage::Promised | Stage::ReceivingSnapshot(_), ToLearner::Chunk(chunk)) => {
-                self.take_chunk(context, chunk)?
+                self.take_chunk(local, chunk)?
             }
             (Stage::Replicating, ToLearner::Propose(entries)) => {
-                self.take_entries(context, &entries)?
+                self.take_entries(local, &entries)?
             }
             (Stage::Replicating, ToLearner::NewLeader) => {
-                // The disk works in order: the history is durable before the epoch that claims it.
-                (context.meta.current_epoch, context.meta.is_repairing) = (self.epoch, false);
-                self.after_disk.push_back((context.save_meta(), ToLeader::Synced));
+                // Rule: the history is durable before the epoch that claims it, or a short log
+                // could win the next election. The disk works in order.
+                (local.store.meta.current_epoch, local.store.meta.is_repairing) =
+                    (self.epoch, false);
+                self.after_disk.push_back((local.store.save_meta(), ToLeader::Synced));
             }
             (Stage::Replicating, ToLearner::Commit { zxid, digest }) => {
-                self.commit(context, zxid, digest)
+                self.commit(local, zxid, digest)
             }
             (Stage::Replicating, ToLearner::Serve) => {
-                tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %context.state.zxid, "caught up with the leader; serving");
-                context.front.start_serving(&context.state);
+                tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %local.store.state.zxid, "caught up with the leader; serving");
+                local.clients.start_serving(&local.store.state);
             }
             (Stage::Replicating, ToLearner::Confirmed { id, closing }) => {
-                context.front.confirmed(&context.state, id, &closing)
+                local.clients.confirmed(&local.store.state, id, &closing)
             }
             _ => return Err(Transition::Look("the leader sent a message out of turn")),
         }
         Ok(())
     }
 
-    pub fn advance(&mut self, context: &mut Context) -> Result<(), Transition> {
-        if context.now >= self.deadline(context) {
+    pub fn advance(&mut self, local: &mut Local) -> Result<(), Transition> {
+        if local.now >= self.deadline(local) {
             return Err(Transition::Look("the leader fell silent"));
         }
-        if matches!(self.stage, Stage::Replicating) && context.disk.durable() > self.acknowledged {
-            self.acknowledged = context.disk.durable();
-            self.send(context, ToLeader::Ack(self.acknowledged));
+        // Rule: an acknowledgement promises durability, so it follows the disk, never the log.
+        if matches!(self.stage, Stage::Replicating)
+            && local.store.disk.durable() > self.acknowledged
+        {
+            self.acknowledged = local.store.disk.durable();
+            assert!(self.acknowledged <= local.store.history.last(), "only the log is durable");
+            self.send(local, ToLeader::Ack(self.acknowledged));
         }
         while let Some((_, message)) =
-            self.after_disk.pop_front_if(|(job, _)| context.disk.is_done(*job))
+            self.after_disk.pop_front_if(|(job, _)| local.store.disk.is_done(*job))
         {
-            self.send(context, message);
+            self.send(local, message);
         }
-        self.forward(context);
-        if let Some((id, sessions)) = context.front.take_confirmation() {
-            self.send(context, ToLeader::Confirm { id, sessions });
+        self.forward(local);
+        if let Some((id, sessions)) = local.clients.take_confirmation() {
+            self.send(local, ToLeader::Confirm { id, sessions });
         }
-        context.history.trim(context.config.storage.history_bytes, None);
+        local.store.history.trim(local.config.storage.history_bytes, None);
         Ok(())
     }
 
     fn promise(
         &mut self,
-        context: &mut Context,
+        local: &mut Local,
         epoch: Epoch,
         is_established: bool,
     ) -> Result<(), Transition> {
-        // Promising one epoch twice could give two candidates a majority for it.
-        if epoch < context.meta.accepted_epoch
-            || (epoch == context.meta.accepted_epoch && !is_established)
+        // Rule: each epoch is promised once, and durably before the leader hears of it. Otherwise
+        // two candidates could each find a majority for it.
+        if epoch < local.store.meta.accepted_epoch
+            || (epoch == local.store.meta.accepted_epoch && !is_established)
         {
             return Err(Transition::Look("the leader's epoch is not new"));
         }
-        (self.epoch, self.stage, context.meta.accepted_epoch) = (epoch, Stage::Promised, epoch);
-        self.after_disk.push_back((context.save_meta(), ToLeader::Promise));
+        (self.epoch, self.stage, local.store.meta.accepted_epoch) = (epoch, Stage::Promised, epoch);
+        self.after_disk.push_back((local.store.save_meta(), ToLeader::Promise));
         Ok(())
     }
 
-    fn keep_up_to(&mut self, context: &mut Context, last: Zxid) {
-        if last < context.state.zxid
-            || context.history.floor(last) != Some(last)
-            || context.is_damaged
+    /// Rule: no leader can take back what was committed. One that tries has lost data.
+    fn keep_up_to(&mut self, local: &mut Local, last: Zxid) {
+        if last < local.store.state.zxid
+            || local.store.history.floor(last) != Some(last)
+            || local.store.is_damaged
         {
-            context.halt =
-                Some(Halt::HistoryConflict { leader: self.leader, applied: context.state.zxid });
+            local.halt = Some(Halt::HistoryConflict {
+                leader: self.leader,
+                applied: local.store.state.zxid,
+            });
             return;
         }
-        if last < context.history.last() {
+        if last < local.store.history.last() {
             tracing::info!(after = %last, "dropping entries that were never committed");
-            context.history.truncate(last);
-            context.disk.submit(Job::Truncate(last));
+            local.store.truncate(last);
         }
         self.stage = Stage::Replicating;
     }
 
-    fn take_chunk(&mut self, context: &mut Context, chunk: Bytes) -> Result<(), Transition> {
+    fn take_chunk(&mut self, local: &mut Local, chunk: Bytes) -> Result<(), Transition> {
         let (mut decoder, is_first) = match std::mem::replace(&mut self.stage, Stage::Replicating) {
             Stage::ReceivingSnapshot(decoder) => (decoder, false),
             _ => (Box::default(), true),
@@ -183,33 +192,34 @@ impl Follower {
             .feed(&chunk)
             .map_err(|_| Transition::Look("the leader sent a flawed snapshot"))?;
         self.after_disk.push_back((
-            context.disk.submit(Job::Receive { chunk, is_first }),
+            local.store.disk.submit(Job::Receive { chunk, is_first }),
             ToLeader::ChunkSaved,
         ));
         match state {
             None => self.stage = Stage::ReceivingSnapshot(decoder),
-            Some(state) if state.zxid < context.state.zxid => {
-                context.halt = Some(Halt::HistoryConflict {
+            Some(state) if state.zxid < local.store.state.zxid => {
+                local.halt = Some(Halt::HistoryConflict {
                     leader: self.leader,
-                    applied: context.state.zxid,
+                    applied: local.store.state.zxid,
                 });
             }
             Some(state) => {
                 tracing::info!(zxid = %state.zxid, nodes = state.tree.node_count(), "took a snapshot from the leader");
-                context.install(state);
+                local.store.install(state);
+                local.check_rules();
             }
         }
         Ok(())
     }
 
-    fn take_entries(&mut self, context: &mut Context, entries: &Bytes) -> Result<(), Transition> {
+    fn take_entries(&mut self, local: &mut Local, entries: &Bytes) -> Result<(), Transition> {
         let mut rest = &entries[..];
         while !rest.is_empty() {
             let start = entries.len() - rest.len();
             let entry = Entry::decode(&mut rest)
                 .map_err(|_| Transition::Look("the leader sent a malformed entry"))?;
             if entry.zxid.epoch() > self.epoch
-                || !context.append(entry, entries.slice(start..entries.len() - rest.len()))
+                || !local.store.append(entry, entries.slice(start..entries.len() - rest.len()))
             {
                 return Err(Transition::Look("the leader's entries left a gap"));
             }
@@ -217,27 +227,28 @@ impl Follower {
         Ok(())
     }
 
-    fn commit(&mut self, context: &mut Context, zxid: Zxid, digest: Option<u64>) {
-        context.commit(zxid, |_, _| {});
-        if context.state.zxid == zxid
-            && digest.is_some_and(|digest| digest != context.state.digest())
+    /// Rule: a server whose state differs from its leader's stops before it serves that state.
+    fn commit(&mut self, local: &mut Local, zxid: Zxid, digest: Option<u64>) {
+        local.commit(zxid, |_, _| {});
+        if local.store.state.zxid == zxid
+            && digest.is_some_and(|digest| digest != local.store.state.digest())
         {
-            context.halt = Some(Halt::Diverged { leader: self.leader, zxid });
+            local.halt = Some(Halt::Diverged { leader: self.leader, zxid });
         }
     }
 
-    fn forward(&mut self, context: &mut Context) {
+    fn forward(&mut self, local: &mut Local) {
         let (mut frame, mut bytes): (Vec<Txn>, usize) = (Vec::new(), 0);
-        for txn in context.front.take_proposals() {
+        for txn in local.clients.take_proposals() {
             bytes += txn.weight();
             frame.push(txn);
             if bytes >= FORWARD_BYTES {
-                self.send(context, ToLeader::Forward(std::mem::take(&mut frame)));
+                self.send(local, ToLeader::Forward(std::mem::take(&mut frame)));
                 bytes = 0;
             }
         }
         if !frame.is_empty() {
-            self.send(context, ToLeader::Forward(frame));
+            self.send(local, ToLeader::Forward(frame));
         }
     }
 }

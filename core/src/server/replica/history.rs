@@ -43,7 +43,7 @@ impl History {
         self.bytes
     }
 
-    /// Adds an entry, unless it fails to follow the last.
+    /// Adds an entry, unless it fails to follow the last. Rule: a log never has a gap.
     #[must_use]
     pub fn push(&mut self, entry: Entry, encoded: Bytes) -> bool {
         let follows = entry.previous == self.last()
@@ -68,6 +68,7 @@ impl History {
 
     /// The entries from `position` on, which must still be held.
     pub fn from(&self, position: Position) -> impl Iterator<Item = &(Zxid, Bytes)> {
+        assert!((self.first..=self.end()).contains(&position), "entry {position} is not held");
         self.encoded.range((position - self.first) as usize..)
     }
 

@@ -24,22 +24,22 @@ pub enum Message {
     /// Shows an idle link to be alive. The replica never sees it.
     Alive,
     Ballot(Box<Ballot>),
-    /// `tie` is the learner's random name for one attempt to follow one leader. It keeps
+    /// `attempt` is the learner's random name for one try at following one leader. It keeps
     /// messages of an earlier attempt out of the next.
     Up {
-        tie: u64,
+        attempt: u64,
         message: ToLeader,
     },
     Down {
-        tie: u64,
+        attempt: u64,
         message: ToLearner,
     },
 }
 cbor_enum!(Message {
     0 => Alive,
     1 => Ballot(ballot),
-    2 => Up { tie, message },
-    3 => Down { tie, message },
+    2 => Up { attempt, message },
+    3 => Down { attempt, message },
 });
 
 impl Message {
@@ -135,7 +135,7 @@ pub enum ToLeader {
         sessions: Vec<SessionId>,
     },
     /// Restarts these sessions' timers.
-    Touch(Vec<SessionId>),
+    KeepAlive(Vec<SessionId>),
     Leave,
 }
 cbor_enum!(ToLeader {
@@ -147,7 +147,7 @@ cbor_enum!(ToLeader {
     5 => Heartbeat { round },
     6 => Forward(txns),
     7 => Confirm { id, sessions },
-    8 => Touch(sessions),
+    8 => KeepAlive(sessions),
     9 => Leave,
 });
 

@@ -4,25 +4,26 @@
 //! number of inputs, [`Replica::flush`] acts on them together and gives the effects to perform,
 //! so batches form from whatever was already waiting. Nothing here does I/O or reads a clock.
 
-mod context;
+mod clients;
 mod disk_queue;
 mod election;
 mod follower;
-mod front;
 mod history;
 mod leader;
+mod local;
 pub mod message;
+mod store;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use context::Context;
+pub use clients::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
 use election::Election;
 use follower::Follower;
-pub use front::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
 pub use history::History;
 use leader::Leader;
+use local::Local;
 use message::{Ballot, Message, Stance, ToLeader, ToLearner};
 
 use super::ServerConfig;
@@ -105,23 +106,25 @@ enum Role {
 }
 
 pub struct Replica {
-    context: Context,
+    local: Local,
     role: Role,
     /// Roles in a row that ended before they served.
     failures: u32,
+    elections: u64,
     foreign_peers: BTreeSet<ServerId>,
     has_explained_abstaining: bool,
 }
 
 impl Replica {
     pub fn new(config: Arc<ServerConfig>, recovered: Recovered, seed: u64, now: Now) -> Self {
-        let mut context = Context::new(config, recovered, seed, now);
-        let role = Role::Looking(Election::new(&mut context, 0, false));
-        context.front.stop_serving(now.elapsed);
+        let mut local = Local::new(config, recovered, seed, now);
+        let role = Role::Looking(Election::new(&mut local, 0, false));
+        local.clients.stop_serving(now.elapsed);
         Self {
-            context,
+            local,
             role,
             failures: 0,
+            elections: 0,
             foreign_peers: BTreeSet::new(),
             has_explained_abstaining: false,
         }
@@ -129,8 +132,8 @@ impl Replica {
 
     /// Takes one input. Its effects come from the next [`flush`](Self::flush).
     pub fn step(&mut self, now: Now, input: Input) {
-        (self.context.now, self.context.wall_ms) = (now.elapsed, now.wall_ms);
-        if self.context.halt.is_none()
+        (self.local.now, self.local.wall_ms) = (now.elapsed, now.wall_ms);
+        if self.local.halt.is_none()
             && let Err(transition) = self.take(input)
         {
             self.change_role(transition);
@@ -142,46 +145,46 @@ impl Replica {
     /// # Errors
     /// The server must stop, and do nothing more.
     pub fn flush(&mut self, now: Now, effects: &mut Vec<Effect>) -> Result<(), Halt> {
-        (self.context.now, self.context.wall_ms) = (now.elapsed, now.wall_ms);
-        while self.context.halt.is_none()
+        (self.local.now, self.local.wall_ms) = (now.elapsed, now.wall_ms);
+        while self.local.halt.is_none()
             && let Err(transition) = self.advance()
         {
             self.change_role(transition);
         }
-        let context = &mut self.context;
-        if let Some(halt) = &context.halt {
+        let local = &mut self.local;
+        if let Some(halt) = &local.halt {
             return Err(halt.clone());
         }
-        let jobs = context.disk.take(now.elapsed);
+        let jobs = local.store.disk.take(now.elapsed);
         effects.extend((!jobs.is_empty()).then_some(Effect::Disk(jobs)));
-        effects.append(&mut context.effects);
-        context.front.flush(now.elapsed, effects);
+        effects.append(&mut local.outbox);
+        local.clients.flush(now.elapsed, effects);
         Ok(())
     }
 
     /// When to flush again if no input comes.
     pub fn deadline(&self) -> Duration {
-        let soon = self.context.now + self.context.config.timing.heartbeat;
+        let soon = self.local.now + self.local.config.timing.heartbeat;
         soon.min(match &self.role {
             Role::Looking(election) => election.deadline(),
-            Role::Following(follower) => follower.deadline(&self.context),
-            Role::Leading(leader) => leader.deadline(&self.context),
+            Role::Following(follower) => follower.deadline(&self.local),
+            Role::Leading(leader) => leader.deadline(&self.local),
             Role::Retired => soon,
         })
     }
 
     /// Whether so many of its clients' writes are in flight that it should be given no more.
     pub fn is_saturated(&self) -> bool {
-        self.context.front.is_saturated()
+        self.local.clients.is_saturated()
     }
 
     pub fn state(&self) -> &State {
-        &self.context.state
+        &self.local.store.state
     }
 
     /// The entries held in memory, applied or not.
     pub fn history(&self) -> &History {
-        &self.context.history
+        &self.local.store.history
     }
 
     /// The epoch that this server leads with a majority's backing, if it does.
@@ -193,7 +196,7 @@ impl Replica {
     }
 
     pub fn status(&self) -> Status {
-        let Context { config, state, front, .. } = &self.context;
+        let Local { config, store: store::Store { state, .. }, clients, .. } = &self.local;
         let (role, leader) = match &self.role {
             Role::Looking(_) | Role::Retired => (crate::Role::Looking, None),
             Role::Leading(_) => (crate::Role::Leading, Some(config.id)),
@@ -207,7 +210,7 @@ impl Replica {
             is_voter: member.is_voter,
             client_address: member.client_address.clone(),
             acknowledged: match &self.role {
-                _ if member.id == config.id => Some(self.context.disk.durable()),
+                _ if member.id == config.id => Some(self.local.store.disk.durable()),
                 Role::Leading(leader) => leader.acknowledged_by(member.id),
                 _ => None,
             },
@@ -215,34 +218,34 @@ impl Replica {
         Status {
             id: config.id,
             role,
-            is_serving: front.is_serving(),
+            is_serving: clients.is_serving(),
             leader,
-            epoch: self.context.meta.current_epoch,
+            epoch: self.local.store.meta.current_epoch,
             zxid: state.zxid,
             digest: state.digest(),
             nodes: state.tree.node_count(),
             ephemerals: state.tree.ephemeral_count(),
             data_bytes: state.tree.data_bytes(),
             sessions: state.sessions.len() as u64,
-            connections: front.connection_count() as u64,
-            watches: front.watch_count() as u64,
-            reads: front.reads,
-            writes: front.writes,
-            elections: self.context.elections,
-            expired_sessions: self.context.expired_sessions,
+            connections: clients.connection_count() as u64,
+            watches: clients.watch_count() as u64,
+            reads: clients.reads,
+            writes: clients.writes,
+            elections: self.elections,
+            expired_sessions: self.local.expired_sessions,
             members: members.collect(),
         }
     }
 
     fn take(&mut self, input: Input) -> Result<(), Transition> {
-        let context = &mut self.context;
+        let local = &mut self.local;
         match input {
             Input::Peer { from, message } => self.receive(from, message)?,
             Input::LinkUp(peer) | Input::LinkDown(peer) => self.reset_link(peer)?,
-            Input::DiskDone(count) => context.disk.finish(context.now, count),
-            Input::SnapshotEnded => context.snapshot_ended(),
+            Input::DiskDone(count) => local.store.disk.finish(local.now, count),
+            Input::SnapshotEnded => local.store.snapshot_ended(),
             Input::Client(connection, input) => {
-                context.front.step(&context.state, context.now, connection, input)
+                local.clients.step(&local.store.state, local.now, connection, input)
             }
             Input::Retire => {
                 self.leave_role("the server is stopping");
@@ -253,32 +256,33 @@ impl Replica {
     }
 
     fn advance(&mut self) -> Result<(), Transition> {
-        let context = &mut self.context;
+        let local = &mut self.local;
         match &mut self.role {
             Role::Retired => Ok(()),
-            Role::Looking(election) => election.advance(context),
-            _ if context.disk.stalled_for(context.now) > context.config.timing.disk_timeout => {
+            Role::Looking(election) => election.advance(local),
+            // A server whose disk hangs would go on answering heartbeats while nothing commits.
+            _ if local.store.disk.stalled_for(local.now) > local.config.timing.disk_timeout => {
                 Err(Transition::Look("this server's disk has stalled"))
             }
-            Role::Following(follower) => follower.advance(context),
-            Role::Leading(leader) => leader.advance(context),
+            Role::Following(follower) => follower.advance(local),
+            Role::Leading(leader) => leader.advance(local),
         }
     }
 
     fn receive(&mut self, from: ServerId, message: Message) -> Result<(), Transition> {
-        let context = &mut self.context;
+        let local = &mut self.local;
         match (&mut self.role, message) {
             (_, Message::Ballot(ballot)) => self.hear(from, *ballot),
-            (Role::Leading(leader), Message::Up { tie, message }) => {
-                leader.receive(context, from, tie, message)?
+            (Role::Leading(leader), Message::Up { attempt, message }) => {
+                leader.receive(local, from, attempt, message)?
             }
-            (Role::Following(follower), Message::Down { tie, message })
-                if follower.is_tied(from, tie) =>
+            (Role::Following(follower), Message::Down { attempt, message })
+                if follower.is_attempt(from, attempt) =>
             {
-                follower.receive(context, message)?;
+                follower.receive(local, message)?;
             }
-            (_, Message::Up { tie, message: ToLeader::Join(_) }) => {
-                context.send(from, Message::Down { tie, message: ToLearner::Leave })
+            (_, Message::Up { attempt, message: ToLeader::Join(_) }) => {
+                local.send(from, Message::Down { attempt, message: ToLearner::Leave })
             }
             // Left over from a role that has ended.
             _ => {}
@@ -287,23 +291,23 @@ impl Replica {
     }
 
     fn hear(&mut self, from: ServerId, ballot: Ballot) {
-        let context = &mut self.context;
-        let is_foreign = context.is_foreign(ballot.cluster);
+        let local = &mut self.local;
+        let is_foreign = local.store.is_foreign(ballot.cluster);
         if is_foreign && self.foreign_peers.insert(from) {
             tracing::error!(
                 server = %from,
                 "ignoring a server whose data is from another ensemble; check the peer addresses, or empty the wrong directory"
             );
         }
-        context.has_heard_of_commit |= ballot.knows_commit;
+        local.heard.of_commit |= ballot.knows_commit;
         let answer = match &mut self.role {
-            Role::Looking(election) if !is_foreign => return election.hear(context, from, ballot),
+            Role::Looking(election) if !is_foreign => return election.hear(local, from, ballot),
             Role::Looking(_) | Role::Retired => return,
             _ if !matches!(ballot.stance, Stance::Looking(_)) => return,
-            Role::Leading(leader) => leader.ballot(context),
-            Role::Following(_) => context.ballot(context.rank(), Stance::Abstaining),
+            Role::Leading(leader) => leader.ballot(local),
+            Role::Following(_) => local.ballot(local.store.rank(), Stance::Abstaining),
         };
-        context.send(from, Message::Ballot(Box::new(answer)));
+        local.send(from, Message::Ballot(Box::new(answer)));
     }
 
     fn reset_link(&mut self, peer: ServerId) -> Result<(), Transition> {
@@ -326,13 +330,13 @@ impl Replica {
             Transition::Look(reason) => {
                 let was_leader = matches!(self.role, Role::Leading(_));
                 self.leave_role(reason);
-                self.context.elections += 1;
-                Role::Looking(Election::new(&mut self.context, self.failures, was_leader))
+                self.elections += 1;
+                Role::Looking(Election::new(&mut self.local, self.failures, was_leader))
             }
             Transition::Follow(leader) => {
-                let context = &mut self.context;
-                if !context.may_vote()
-                    && context.config.is_voter(context.config.id)
+                let local = &mut self.local;
+                if !local.may_vote()
+                    && local.config.is_voter(local.config.id)
                     && !self.has_explained_abstaining
                 {
                     self.has_explained_abstaining = true;
@@ -341,26 +345,27 @@ impl Replica {
                     );
                 }
                 tracing::debug!(%leader, "joining a leader");
-                context.broadcast(&context.ballot(context.rank(), Stance::Abstaining));
-                Role::Following(Follower::new(context, leader))
+                local.broadcast(&local.ballot(local.store.rank(), Stance::Abstaining));
+                Role::Following(Follower::new(local, leader))
             }
             Transition::Lead => {
-                tracing::info!(rank = ?self.context.rank(), "elected by a majority");
-                Role::Leading(Box::new(Leader::new(&mut self.context)))
+                tracing::info!(rank = ?self.local.store.rank(), "elected by a majority");
+                Role::Leading(Box::new(Leader::new(&mut self.local)))
             }
         };
     }
 
+    /// Rule: no client is served without a leader, since nothing then bounds how stale a read is.
     fn leave_role(&mut self, reason: &str) {
-        let context = &mut self.context;
+        let local = &mut self.local;
         match &self.role {
-            Role::Following(follower) => follower.send(context, ToLeader::Leave),
-            Role::Leading(leader) => leader.dismiss_all(context),
+            Role::Following(follower) => follower.send(local, ToLeader::Leave),
+            Role::Leading(leader) => leader.dismiss_all(local),
             Role::Looking(_) | Role::Retired => {}
         }
-        if context.front.is_serving() {
-            tracing::info!(reason, epoch = %context.meta.current_epoch, "no longer serving");
-            context.front.stop_serving(context.now);
+        if local.clients.is_serving() {
+            tracing::info!(reason, epoch = %local.store.meta.current_epoch, "no longer serving");
+            local.clients.stop_serving(local.now);
             self.failures = 0;
         } else {
             tracing::debug!(reason, "giving up before serving");

@@ -14,13 +14,13 @@ const MAX_TTL_MILLIS: u64 = (1 << 40) - 1;
 
 /// A change that watches may hear of, with the ACL that decides who may.
 #[derive(Clone, Debug)]
-pub struct Touch {
+pub struct NodeEvent {
     pub kind: EventKind,
     pub path: CompactString,
     pub acl: StoredAcl,
 }
 
-impl Touch {
+impl NodeEvent {
     fn of(node: &Znode, kind: EventKind) -> Self {
         Self { kind, path: CompactString::new(&node.path), acl: node.acl().clone() }
     }
@@ -36,7 +36,7 @@ enum Undo {
 /// Edits the tree for one log entry.
 pub struct Editor<'a> {
     tree: &'a mut Tree,
-    touches: &'a mut Vec<Touch>,
+    node_events: &'a mut Vec<NodeEvent>,
     zxid: Zxid,
     time_ms: u64,
     /// Kept only while a later step could still fail.
@@ -51,8 +51,13 @@ pub struct Author<'a> {
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(tree: &'a mut Tree, touches: &'a mut Vec<Touch>, zxid: Zxid, time_ms: u64) -> Self {
-        Self { tree, touches, zxid, time_ms, undo: None }
+    pub fn new(
+        tree: &'a mut Tree,
+        node_events: &'a mut Vec<NodeEvent>,
+        zxid: Zxid,
+        time_ms: u64,
+    ) -> Self {
+        Self { tree, node_events, zxid, time_ms, undo: None }
     }
 
     /// Applies every change, or none.
@@ -75,7 +80,7 @@ impl<'a> Editor<'a> {
     /// Deletes a childless node without any check.
     pub fn unlink(&mut self, slot: Slot) {
         let node = self.tree.remove(slot);
-        self.touches.push(Touch::of(&node, EventKind::Deleted));
+        self.node_events.push(NodeEvent::of(&node, EventKind::Deleted));
         if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
             self.count_child(parent, |counters| {
                 counters.children = counters.children.saturating_sub(1)
@@ -197,7 +202,7 @@ impl<'a> Editor<'a> {
             return Err(Code::Full);
         }
         node.place = self.tree.at(parent).counters().created;
-        self.touches.push(Touch::of(&node, EventKind::Created));
+        self.node_events.push(NodeEvent::of(&node, EventKind::Created));
         self.remember(|_| Undo::Inserted(node.path.clone()));
         let slot = self.tree.insert(node);
         self.count_child(parent, |counters| {
@@ -292,7 +297,7 @@ impl<'a> Editor<'a> {
             (node.data, node.mzxid, node.mtime) = (data.into(), self.zxid, self.time_ms);
             node.version = node.version.wrapping_add(1);
         });
-        self.touch(EventKind::Changed, slot);
+        self.note_event(EventKind::Changed, slot);
     }
 
     fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Counters)) {
@@ -303,11 +308,11 @@ impl<'a> Editor<'a> {
             counters.pzxid = self.zxid;
             count(counters);
         });
-        self.touch(EventKind::ChildrenChanged, parent);
+        self.note_event(EventKind::ChildrenChanged, parent);
     }
 
-    fn touch(&mut self, kind: EventKind, slot: Slot) {
-        self.touches.push(Touch::of(self.tree.at(slot), kind));
+    fn note_event(&mut self, kind: EventKind, slot: Slot) {
+        self.node_events.push(NodeEvent::of(self.tree.at(slot), kind));
     }
 
     fn remember(&mut self, undo: impl FnOnce(&Tree) -> Undo) {
@@ -317,7 +322,7 @@ impl<'a> Editor<'a> {
     }
 
     fn roll_back(&mut self) {
-        self.touches.clear();
+        self.node_events.clear();
         let slot_of =
             |tree: &Tree, path: &str| tree.find(path).expect("undoing in reverse finds each node");
         for step in self.undo.take().into_iter().flatten().rev() {

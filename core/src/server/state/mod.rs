@@ -14,7 +14,7 @@ pub mod znode;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use changes::Touch;
+pub use changes::NodeEvent;
 use changes::{Author, Editor};
 use entry::{Attach, ClusterId, Entry, Txn, Write};
 use session::{Admission, Session};
@@ -72,9 +72,9 @@ impl Default for State {
 
 impl State {
     /// Applies a committed entry. The result depends on nothing but the state and the entry,
-    /// and no entry makes it panic. `touches` is left holding what watches may hear of.
-    pub fn apply(&mut self, entry: Entry, touches: &mut Vec<Touch>) -> Applied {
-        touches.clear();
+    /// and no entry makes it panic. `node_events` is left holding what watches may hear of.
+    pub fn apply(&mut self, entry: Entry, node_events: &mut Vec<NodeEvent>) -> Applied {
+        node_events.clear();
         self.zxid = entry.zxid;
         match entry.txn {
             Txn::Begin { cluster, rules } => {
@@ -89,17 +89,19 @@ impl State {
             Txn::Close { session } => {
                 self.sessions.remove(&session);
                 let owned = self.tree.ephemerals_of(session);
-                let mut editor = Editor::new(&mut self.tree, touches, entry.zxid, entry.time_ms);
+                let mut editor =
+                    Editor::new(&mut self.tree, node_events, entry.zxid, entry.time_ms);
                 owned.into_iter().for_each(|slot| editor.unlink(slot));
                 Applied::Closed(session)
             }
-            Txn::Write(write) => self.write(write, entry.time_ms, entry.is_full, touches),
+            Txn::Write(write) => self.write(write, entry.time_ms, entry.is_full, node_events),
             Txn::Reap { path } => {
                 let is_due = |slot: &_| {
                     self.tree.at(*slot).reap_time().is_some_and(|due| due <= entry.time_ms)
                 };
                 if let Some(slot) = self.tree.find(&path).filter(is_due) {
-                    Editor::new(&mut self.tree, touches, entry.zxid, entry.time_ms).unlink(slot);
+                    Editor::new(&mut self.tree, node_events, entry.zxid, entry.time_ms)
+                        .unlink(slot);
                 }
                 Applied::Nothing
             }
@@ -146,16 +148,18 @@ impl State {
         write: Write,
         time_ms: u64,
         is_full: bool,
-        touches: &mut Vec<Touch>,
+        node_events: &mut Vec<NodeEvent>,
     ) -> Applied {
         let Write { session: id, generation, number, confirmed, caller, changes } = write;
+        // Rule: a write from a connection that the session has left, or from an ended session, does
+        // nothing. So none overtakes a later one, and no ephemeral node outlives its owner.
         let Some(session) =
             self.sessions.get_mut(&id).filter(|session| session.generation == generation)
         else {
             return Applied::Nothing;
         };
         let author = Author { session: id, credentials: &caller, is_full };
-        let editor = Editor::new(&mut self.tree, touches, self.zxid, time_ms);
+        let editor = Editor::new(&mut self.tree, node_events, self.zxid, time_ms);
         if !session.is_native {
             return Applied::Written {
                 session: id,

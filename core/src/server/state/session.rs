@@ -80,7 +80,8 @@ impl Session {
             && self.password.is_some_and(|password| password.ct_eq(&attach.password).into())
     }
 
-    /// Forgets the results up to `confirmed`, and judges write `number`.
+    /// Forgets the results up to `confirmed`, and judges write `number`. Rule: each number is
+    /// applied once, in order, and a repeat gets the first answer.
     pub fn admit(&mut self, number: u64, confirmed: u64, weight: usize) -> Admission {
         while self.kept.len() as u64 > self.last_number.saturating_sub(confirmed)
             && let Some(kept) = self.kept.pop_front()

@@ -3,8 +3,8 @@
 use super::Leader;
 use super::learner::{Learner, Stage};
 use crate::server::replica::Transition;
-use crate::server::replica::context::Context;
 use crate::server::replica::disk_queue::JobNumber;
+use crate::server::replica::local::Local;
 use crate::server::replica::message::{Join, Message, ToLearner};
 use crate::server::state::RULES;
 use crate::server::state::entry::{ClusterId, Txn};
@@ -26,42 +26,42 @@ pub enum Phase {
 impl Leader {
     pub(super) fn admit(
         &mut self,
-        context: &mut Context,
+        local: &mut Local,
         from: ServerId,
-        tie: u64,
+        attempt: u64,
         join: Join,
     ) -> Result<(), Transition> {
         self.learners.remove(&from);
-        let is_foreign = context.is_foreign(join.cluster);
+        let is_foreign = local.store.is_foreign(join.cluster);
         let is_welcome = match self.phase {
             _ if is_foreign => false,
             Phase::Established if join.accepted_epoch > self.epoch => {
-                context.highest_epoch_seen = join.accepted_epoch;
+                local.heard.highest_epoch = join.accepted_epoch;
                 return Err(Transition::Look("a server has promised a later epoch"));
             }
             Phase::Established => true,
-            // A fresher server may hold committed entries that this one lacks, so it must not
-            // count. If the others are a majority without it, those entries were never committed.
+            // Rule: a fresher server does not count, as it may hold committed entries that this one
+            // lacks. If the others are a majority without it, those entries were never committed.
             _ if !join.may_vote || join.rank > self.rank => false,
             Phase::Gathering => true,
             _ => join.accepted_epoch < self.epoch,
         };
         if is_welcome {
-            let may_have_forgotten = !join.may_vote && context.config.is_voter(from);
+            let may_have_forgotten = !join.may_vote && local.config.is_voter(from);
             let needs_round = if may_have_forgotten { self.rounds.want_next() } else { 0 };
-            self.learners.insert(from, Learner::new(from, tie, join, needs_round, context.now));
+            self.learners.insert(from, Learner::new(from, attempt, join, needs_round, local.now));
         } else {
-            context.send(from, Message::Down { tie, message: ToLearner::Leave });
+            local.send(from, Message::Down { attempt, message: ToLearner::Leave });
         }
         Ok(())
     }
 
     /// Moves this server through its phases, and each learner as far as the phase allows.
-    pub(super) fn discover(&mut self, context: &mut Context) -> Result<(), Transition> {
-        while let Some(phase) = self.next_phase(context)? {
-            (self.phase, self.progressed_at) = (phase, context.now);
+    pub(super) fn discover(&mut self, local: &mut Local) -> Result<(), Transition> {
+        while let Some(phase) = self.next_phase(local)? {
+            (self.phase, self.progressed_at) = (phase, local.now);
             if phase == Phase::Established {
-                self.establish(context)?;
+                self.establish(local)?;
             }
         }
         let is_established = self.phase == Phase::Established;
@@ -70,49 +70,51 @@ impl Leader {
                 Stage::Joined { needs_round }
                     if self.phase >= Phase::Inviting && needs_round <= self.rounds.confirmed() =>
                 {
-                    learner
-                        .send(context, ToLearner::NewEpoch { epoch: self.epoch, is_established });
+                    learner.send(local, ToLearner::NewEpoch { epoch: self.epoch, is_established });
                     learner.stage = Stage::Invited;
                 }
-                Stage::Promised if self.phase > Phase::Inviting => learner.begin_sync(context),
+                Stage::Promised if self.phase > Phase::Inviting => learner.begin_sync(local),
                 _ => {}
             }
         }
         // Without a majority at hand there is little to wait for; with one, disks may be slow.
-        let timing = &context.config.timing;
-        let is_alive =
-            |learner: &Learner| context.now < learner.last_heard + timing.failure_timeout;
-        let patience = if self.majority(context, true, is_alive) {
+        let timing = &local.config.timing;
+        let is_alive = |learner: &Learner| local.now < learner.last_heard + timing.failure_timeout;
+        let patience = if self.majority(local, true, is_alive) {
             timing.sync_timeout
         } else {
             timing.failure_timeout
         };
-        if !is_established && context.now > self.progressed_at + patience {
+        if !is_established && local.now > self.progressed_at + patience {
             return Err(Transition::Look("no majority synchronised with this server"));
         }
         Ok(())
     }
 
-    fn next_phase(&mut self, context: &mut Context) -> Result<Option<Phase>, Transition> {
+    fn next_phase(&mut self, local: &mut Local) -> Result<Option<Phase>, Transition> {
         Ok(match self.phase {
-            Phase::Gathering if self.majority(context, true, |_| true) => {
+            Phase::Gathering if self.majority(local, true, |_| true) => {
+                // Rule: the epoch is above all that a majority has accepted, and so above every
+                // epoch that was ever established.
                 let accepted = self.learners.values().map(|learner| learner.join.accepted_epoch);
-                let highest = accepted
-                    .fold(context.meta.accepted_epoch.max(context.highest_epoch_seen), Epoch::max);
+                let highest = accepted.fold(
+                    local.store.meta.accepted_epoch.max(local.heard.highest_epoch),
+                    Epoch::max,
+                );
                 self.epoch = Epoch(
                     highest.0.checked_add(1).ok_or(Transition::Look("the epochs have run out"))?,
                 );
-                context.meta.accepted_epoch = self.epoch;
-                Some(Phase::Accepting(context.save_meta()))
+                local.store.meta.accepted_epoch = self.epoch;
+                Some(Phase::Accepting(local.store.save_meta()))
             }
-            Phase::Accepting(job) if context.disk.is_done(job) => Some(Phase::Inviting),
-            Phase::Inviting if self.is_promised_by_majority(context) => {
-                context.meta.current_epoch = self.epoch;
-                Some(Phase::Syncing(context.save_meta()))
+            Phase::Accepting(job) if local.store.disk.is_done(job) => Some(Phase::Inviting),
+            Phase::Inviting if self.is_promised_by_majority(local) => {
+                local.store.meta.current_epoch = self.epoch;
+                Some(Phase::Syncing(local.store.save_meta()))
             }
             Phase::Syncing(job)
-                if context.disk.is_done(job)
-                    && self.majority(context, true, Learner::is_synced) =>
+                if local.store.disk.is_done(job)
+                    && self.majority(local, true, Learner::is_synced) =>
             {
                 Some(Phase::Established)
             }
@@ -120,11 +122,11 @@ impl Leader {
         })
     }
 
-    /// A server that loses its data forgets its promise, and an earlier leader may then take it
-    /// back. So the promises must all hold at one moment: when some round began.
-    fn is_promised_by_majority(&self, context: &Context) -> bool {
+    /// Rule: the promises all hold at one moment, when some round began. A server that loses its
+    /// data forgets its promise, and an earlier leader may then take it back.
+    fn is_promised_by_majority(&self, local: &Local) -> bool {
         let held_at = |round| {
-            self.majority(context, true, |learner| {
+            self.majority(local, true, |learner| {
                 learner.stage == Stage::Promised
                     && (learner.promised_round..=learner.answered_round).contains(&round)
             })
@@ -132,11 +134,12 @@ impl Leader {
         self.learners.values().map(|learner| learner.promised_round).chain([0]).any(held_at)
     }
 
-    /// The epoch's first entry commits the inherited history with it. Nothing is served before.
-    fn establish(&mut self, context: &mut Context) -> Result<(), Transition> {
-        self.rounds.restart(context.now);
-        context.broadcast(&self.ballot(context));
-        let cluster = context.cluster().unwrap_or_else(|| ClusterId(context.rng.u64(..)));
-        self.propose(context, Txn::Begin { cluster, rules: RULES })
+    /// Rule: nothing is served before the epoch's first entry has committed, and the inherited
+    /// history with it.
+    fn establish(&mut self, local: &mut Local) -> Result<(), Transition> {
+        self.rounds.restart(local.now);
+        local.broadcast(&self.ballot(local));
+        let cluster = local.store.cluster().unwrap_or_else(|| ClusterId(local.rng.u64(..)));
+        self.propose(local, Txn::Begin { cluster, rules: RULES })
     }
 }

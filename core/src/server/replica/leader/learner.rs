@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::server::replica::context::Context;
 use crate::server::replica::history::Position;
+use crate::server::replica::local::Local;
 use crate::server::replica::message::{Join, Message, ToLearner};
 use crate::server::state::snapshot::Encoder;
 use crate::{ServerId, SessionId, Zxid};
@@ -50,7 +50,7 @@ pub struct Confirmation {
 
 pub struct Learner {
     pub id: ServerId,
-    pub tie: u64,
+    pub attempt: u64,
     pub join: Join,
     pub stage: Stage,
     pub last_heard: Duration,
@@ -71,10 +71,10 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub fn new(id: ServerId, tie: u64, join: Join, needs_round: u64, now: Duration) -> Self {
+    pub fn new(id: ServerId, attempt: u64, join: Join, needs_round: u64, now: Duration) -> Self {
         Self {
             id,
-            tie,
+            attempt,
             join,
             stage: Stage::Joined { needs_round },
             last_heard: now,
@@ -92,8 +92,8 @@ impl Learner {
         }
     }
 
-    pub fn send(&self, context: &mut Context, message: ToLearner) {
-        context.send(self.id, Message::Down { tie: self.tie, message });
+    pub fn send(&self, local: &mut Local, message: ToLearner) {
+        local.send(self.id, Message::Down { attempt: self.attempt, message });
     }
 
     pub fn is_synced(&self) -> bool {
@@ -109,6 +109,7 @@ impl Learner {
         (self.stage > Stage::Promised).then_some(self.cursor)
     }
 
+    /// Nobody can vouch for more than it was sent.
     pub fn acknowledge(&mut self, zxid: Zxid) {
         self.acknowledged = zxid.min(self.sent);
         while let Some((_, bytes)) = self.window.pop_front_if(|(last, _)| *last <= zxid) {
@@ -121,56 +122,57 @@ impl Learner {
     }
 
     /// Chooses DIFF, TRUNC or SNAP, and subscribes the learner in the same step.
-    pub fn begin_sync(&mut self, context: &mut Context) {
-        if let Some(shared) = context.history.last_shared(&self.join.epoch_ends) {
-            self.send(context, ToLearner::KeepUpTo(shared));
+    pub fn begin_sync(&mut self, local: &mut Local) {
+        assert!(self.stage == Stage::Promised, "no history is sent before the promise");
+        if let Some(shared) = local.store.history.last_shared(&self.join.epoch_ends) {
+            self.send(local, ToLearner::KeepUpTo(shared));
             self.sent = shared;
         } else {
-            tracing::info!(server = %self.id, zxid = %context.state.zxid, "sending a snapshot");
-            self.snapshot = Some(context.freeze());
-            self.sent = context.state.zxid;
+            tracing::info!(server = %self.id, zxid = %local.store.state.zxid, "sending a snapshot");
+            self.snapshot = Some(local.store.freeze());
+            self.sent = local.store.state.zxid;
         }
-        self.cursor = context.history.position_after(self.sent);
-        self.stage = Stage::Syncing { end: context.history.end() };
+        self.cursor = local.store.history.position_after(self.sent);
+        self.stage = Stage::Syncing { end: local.store.history.end() };
     }
 
     /// Sends whatever is due and fits the window.
-    pub fn pump(&mut self, context: &mut Context, confirmed_round: u64) {
-        if self.stage <= Stage::Promised || !self.pump_snapshot(context) {
+    pub fn send_due(&mut self, local: &mut Local, confirmed_round: u64) {
+        if self.stage <= Stage::Promised || !self.send_snapshot(local) {
             return;
         }
-        self.pump_entries(context);
+        self.send_entries(local);
         if matches!(self.stage, Stage::Syncing { end } if self.cursor >= end) {
-            self.send(context, ToLearner::NewLeader);
+            self.send(local, ToLearner::NewLeader);
             self.stage = Stage::Settling;
         }
-        let zxid = context.state.zxid.min(self.sent);
+        let zxid = local.store.state.zxid.min(self.sent);
         if zxid > self.told_committed {
             self.told_committed = zxid;
-            let digest = (zxid == context.state.zxid).then(|| context.state.digest());
-            self.send(context, ToLearner::Commit { zxid, digest });
+            let digest = (zxid == local.store.state.zxid).then(|| local.store.state.digest());
+            self.send(local, ToLearner::Commit { zxid, digest });
         }
         if matches!(self.stage, Stage::Synced { serves_at } if serves_at <= self.told_committed) {
-            self.send(context, ToLearner::Serve);
+            self.send(local, ToLearner::Serve);
             self.stage = Stage::Serving;
         }
         let is_ready =
             |wanted: &mut Confirmation| wanted.round <= confirmed_round && wanted.zxid <= zxid;
         while let Some(Confirmation { id, closing, .. }) = self.confirmations.pop_front_if(is_ready)
         {
-            self.send(context, ToLearner::Confirmed { id, closing });
+            self.send(local, ToLearner::Confirmed { id, closing });
         }
     }
 
     /// Returns whether entries may follow.
-    fn pump_snapshot(&mut self, context: &mut Context) -> bool {
+    fn send_snapshot(&mut self, local: &mut Local) -> bool {
         while self.chunks_in_flight < CHUNKS_IN_FLIGHT
             && let Some(snapshot) = &mut self.snapshot
         {
             match snapshot.next() {
                 Some(chunk) => {
                     self.chunks_in_flight += 1;
-                    self.send(context, ToLearner::Chunk(chunk));
+                    self.send(local, ToLearner::Chunk(chunk));
                 }
                 None => self.snapshot = None,
             }
@@ -178,10 +180,10 @@ impl Learner {
         self.snapshot.is_none()
     }
 
-    fn pump_entries(&mut self, context: &mut Context) {
-        while self.cursor < context.history.end() && self.window_bytes < WINDOW_BYTES {
+    fn send_entries(&mut self, local: &mut Local) {
+        while self.cursor < local.store.history.end() && self.window_bytes < WINDOW_BYTES {
             let mut frame = Vec::new();
-            for (zxid, encoded) in context.history.from(self.cursor) {
+            for (zxid, encoded) in local.store.history.from(self.cursor) {
                 frame.extend_from_slice(encoded);
                 (self.cursor, self.sent) = (self.cursor + 1, *zxid);
                 if frame.len() >= FRAME_BYTES {
@@ -190,7 +192,7 @@ impl Learner {
             }
             self.window.push_back((self.sent, frame.len()));
             self.window_bytes += frame.len();
-            self.send(context, ToLearner::Propose(frame.into()));
+            self.send(local, ToLearner::Propose(frame.into()));
         }
     }
 }

@@ -15,7 +15,7 @@ use rounds::Rounds;
 use timers::Timers;
 
 use super::Transition;
-use super::context::Context;
+use super::local::Local;
 use super::message::{Ballot, Message, Rank, Stance, ToLeader, ToLearner};
 use crate::protocol::codec::Cbor;
 use crate::server::state::entry::{Entry, Txn};
@@ -47,30 +47,30 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(context: &mut Context) -> Self {
+    pub fn new(local: &mut Local) -> Self {
         let leader = Self {
             phase: Phase::Gathering,
-            progressed_at: context.now,
+            progressed_at: local.now,
             epoch: Epoch(0),
-            rank: context.rank(),
+            rank: local.store.rank(),
             learners: BTreeMap::new(),
-            rounds: Rounds::new(context.now),
+            rounds: Rounds::new(local.now),
             confirmations: VecDeque::new(),
             timers: Timers::default(),
-            next_counter: context.config.first_counter.max(1).into(),
-            next_reap: context.now + context.config.timing.reap_interval,
-            last_awake: context.now,
+            next_counter: local.config.first_counter.max(1).into(),
+            next_reap: local.now + local.config.timing.reap_interval,
+            last_awake: local.now,
             arena: BytesMut::new(),
             scratch: Vec::new(),
         };
-        context.broadcast(&leader.ballot(context));
+        local.broadcast(&leader.ballot(local));
         leader
     }
 
-    pub fn ballot(&self, context: &Context) -> Ballot {
+    pub fn ballot(&self, local: &Local) -> Ballot {
         let is_established = self.phase == Phase::Established;
-        let rank = if is_established { context.rank() } else { self.rank };
-        context.ballot(rank, Stance::Leading { is_established })
+        let rank = if is_established { local.store.rank() } else { self.rank };
+        local.ballot(rank, Stance::Leading { is_established })
     }
 
     /// The epoch that a majority has synchronised with, if it has.
@@ -82,38 +82,39 @@ impl Leader {
         self.learners.get(&id).map(Learner::acknowledged)
     }
 
-    pub fn deadline(&self, context: &Context) -> Duration {
-        self.rounds.next_heartbeat(context.config.timing.heartbeat)
+    pub fn deadline(&self, local: &Local) -> Duration {
+        self.rounds.next_heartbeat(local.config.timing.heartbeat)
     }
 
     pub fn forget(&mut self, peer: ServerId) {
         self.learners.remove(&peer);
     }
 
-    pub fn dismiss_all(&self, context: &mut Context) {
-        self.learners.values().for_each(|learner| learner.send(context, ToLearner::Leave));
+    pub fn dismiss_all(&self, local: &mut Local) {
+        self.learners.values().for_each(|learner| learner.send(local, ToLearner::Leave));
     }
 
     pub fn receive(
         &mut self,
-        context: &mut Context,
+        local: &mut Local,
         from: ServerId,
-        tie: u64,
+        attempt: u64,
         message: ToLeader,
     ) -> Result<(), Transition> {
         if let ToLeader::Join(join) = message {
-            return self.admit(context, from, tie, join);
+            return self.admit(local, from, attempt, join);
         }
-        let Some(learner) = self.learners.get_mut(&from).filter(|learner| learner.tie == tie)
+        let Some(learner) =
+            self.learners.get_mut(&from).filter(|learner| learner.attempt == attempt)
         else {
             if message != ToLeader::Leave {
-                context.send(from, Message::Down { tie, message: ToLearner::Leave });
+                local.send(from, Message::Down { attempt, message: ToLearner::Leave });
             }
             return Ok(());
         };
-        learner.last_heard = context.now;
+        learner.last_heard = local.now;
         if matches!(message, ToLeader::Promise | ToLeader::ChunkSaved | ToLeader::Ack(_)) {
-            self.progressed_at = context.now;
+            self.progressed_at = local.now;
         }
         match (learner.stage, message) {
             (_, ToLeader::Heartbeat { round }) => {
@@ -126,139 +127,149 @@ impl Leader {
             (_, ToLeader::ChunkSaved) => learner.chunk_saved(),
             (_, ToLeader::Ack(zxid)) => learner.acknowledge(zxid),
             (Stage::Settling, ToLeader::Synced) => {
-                learner.stage =
-                    Stage::Synced { serves_at: context.state.zxid.max(Zxid::new(self.epoch, 1)) };
+                learner.stage = Stage::Synced {
+                    serves_at: local.store.state.zxid.max(Zxid::new(self.epoch, 1)),
+                };
             }
             (Stage::Serving, ToLeader::Forward(txns)) => {
-                txns.into_iter().try_for_each(|txn| self.propose(context, txn))?
+                txns.into_iter().try_for_each(|txn| self.propose(local, txn))?
             }
             (Stage::Serving, ToLeader::Confirm { id, sessions }) => {
-                let confirmation = self.confirmation(context, id, sessions);
+                let confirmation = self.confirmation(local, id, sessions);
                 self.learners
                     .entry(from)
                     .and_modify(|learner| learner.confirmations.push_back(confirmation));
             }
-            (Stage::Serving, ToLeader::Touch(sessions)) => drop(self.touch(context, sessions)),
+            (Stage::Serving, ToLeader::KeepAlive(sessions)) => {
+                drop(self.keep_alive(local, sessions))
+            }
             // A leave, or a message out of turn.
-            _ => self.dismiss(context, from),
+            _ => self.dismiss(local, from),
         }
         Ok(())
     }
 
-    pub fn advance(&mut self, context: &mut Context) -> Result<(), Transition> {
-        self.confirm_rounds(context);
-        self.discover(context)?;
+    pub fn advance(&mut self, local: &mut Local) -> Result<(), Transition> {
+        self.confirm_rounds(local);
+        self.discover(local)?;
         if self.phase == Phase::Established {
-            self.check_majority(context)?;
-            self.commit(context);
+            self.check_majority(local)?;
+            self.commit(local);
         }
-        if context.front.is_serving() {
-            self.serve(context)?;
+        if local.clients.is_serving() {
+            self.serve(local)?;
         }
-        self.last_awake = context.now;
-        if let Some(round) = self.rounds.begin(context.now, context.config.timing.heartbeat) {
+        self.last_awake = local.now;
+        if let Some(round) = self.rounds.begin(local.now, local.config.timing.heartbeat) {
             self.learners
                 .values()
-                .for_each(|learner| learner.send(context, ToLearner::Heartbeat { round }));
-            self.confirm_rounds(context);
+                .for_each(|learner| learner.send(local, ToLearner::Heartbeat { round }));
+            self.confirm_rounds(local);
         }
         let confirmed = self.rounds.confirmed();
         while let Some(wanted) = self.confirmations.pop_front_if(|wanted| wanted.round <= confirmed)
         {
-            context.front.confirmed(&context.state, wanted.id, &wanted.closing);
+            local.clients.confirmed(&local.store.state, wanted.id, &wanted.closing);
         }
-        self.learners.values_mut().for_each(|learner| learner.pump(context, confirmed));
-        self.shed_laggards(context);
+        self.learners.values_mut().for_each(|learner| learner.send_due(local, confirmed));
+        self.shed_laggards(local);
         Ok(())
     }
 
     /// The highest value that this server and the learners who count have reached as a majority.
     fn majority<T: Ord + Copy + Default>(
         &self,
-        context: &Context,
+        local: &Local,
         own: T,
         of: impl Fn(&Learner) -> T,
     ) -> T {
-        context.config.reached_by_majority(|id| match self.learners.get(&id) {
-            _ if id == context.config.id => own,
+        local.config.reached_by_majority(|id| match self.learners.get(&id) {
+            _ if id == local.config.id => own,
             Some(learner) => of(learner),
             None => T::default(),
         })
     }
 
-    fn confirm_rounds(&mut self, context: &Context) {
+    /// Rule: a round counts only answers from servers that hold this epoch as their current one.
+    fn confirm_rounds(&mut self, local: &Local) {
         let answered =
             |learner: &Learner| if learner.is_synced() { learner.answered_round } else { 0 };
-        self.rounds.confirm(self.majority(context, self.rounds.latest(), answered));
+        self.rounds.confirm(self.majority(local, self.rounds.latest(), answered));
     }
 
-    fn check_majority(&mut self, context: &Context) -> Result<(), Transition> {
-        let timing = &context.config.timing;
-        if context.config.voters() == 1 {
+    /// Rule: a leader that no majority answers steps down, and frees the followers that it has.
+    fn check_majority(&mut self, local: &Local) -> Result<(), Transition> {
+        let timing = &local.config.timing;
+        if local.config.voters() == 1 {
             // With nobody to depose it, a leader that was paused only owes its sessions that time.
-            let asleep = context.now - self.last_awake;
+            let asleep = local.now - self.last_awake;
             if asleep > timing.failure_timeout {
                 self.timers.postpone_all(asleep);
             }
-        } else if context.now > self.rounds.confirmed_began() + timing.failure_timeout {
+        } else if local.now > self.rounds.confirmed_began() + timing.failure_timeout {
             return Err(Transition::Look("a majority stopped answering"));
         }
         Ok(())
     }
 
-    fn commit(&mut self, context: &mut Context) {
+    /// Rule: an entry is committed once it is durable on a majority that has taken this epoch as
+    /// current. The leader's own copy counts only after its fsync, like any other.
+    fn commit(&mut self, local: &mut Local) {
         let durable =
             |learner: &Learner| if learner.is_synced() { learner.acknowledged() } else { Zxid(0) };
-        let committed = self.majority(context, context.disk.durable(), durable);
-        let now = context.now;
-        context.commit(committed, |session, timeout| self.timers.start(session, now + timeout));
-        if !context.front.is_serving() && context.state.zxid.epoch() == self.epoch {
-            tracing::info!(epoch = %self.epoch, zxid = %context.state.zxid, "leading; serving");
-            context
+        let committed = self.majority(local, local.store.disk.durable(), durable);
+        assert!(committed <= local.store.history.last(), "{committed} was never proposed");
+        let now = local.now;
+        local.commit(committed, |session, timeout| self.timers.start(session, now + timeout));
+        if !local.clients.is_serving() && local.store.state.zxid.epoch() == self.epoch {
+            tracing::info!(epoch = %self.epoch, zxid = %local.store.state.zxid, "leading; serving");
+            // Rule: a new leader gives every session its whole timeout, which outlasts any lease
+            // that an earlier leader confirmed.
+            local
+                .store
                 .state
                 .sessions
                 .values()
                 .for_each(|session| self.timers.start(session.id, now + session.timeout()));
-            context.front.start_serving(&context.state);
+            local.clients.start_serving(&local.store.state);
         }
     }
 
     /// Takes on what this server's own clients want, and what is due by the clock.
-    fn serve(&mut self, context: &mut Context) -> Result<(), Transition> {
-        context
-            .front
-            .take_proposals()
-            .into_iter()
-            .try_for_each(|txn| self.propose(context, txn))?;
-        if let Some((id, sessions)) = context.front.take_confirmation() {
-            let confirmation = self.confirmation(context, id, sessions);
+    fn serve(&mut self, local: &mut Local) -> Result<(), Transition> {
+        local.clients.take_proposals().into_iter().try_for_each(|txn| self.propose(local, txn))?;
+        if let Some((id, sessions)) = local.clients.take_confirmation() {
+            let confirmation = self.confirmation(local, id, sessions);
             self.confirmations.push_back(confirmation);
         }
-        if let Some(sessions) = context.front.take_touched() {
-            self.touch(context, sessions);
+        if let Some(sessions) = local.clients.take_active() {
+            self.keep_alive(local, sessions);
         }
-        while let Some(session) = self.timers.pop_expired(context.now) {
-            let timeout = context
+        while let Some(session) = self.timers.pop_expired(local.now) {
+            let timeout = local
+                .store
                 .state
                 .sessions
                 .get(&session)
                 .map(|session| session.timeout())
                 .unwrap_or_default();
             tracing::info!(%session, ?timeout, "expiring a session that was silent for its whole timeout");
-            context.expired_sessions += 1;
-            self.propose(context, Txn::Close { session })?;
+            local.expired_sessions += 1;
+            self.propose(local, Txn::Close { session })?;
         }
-        if context.now >= self.next_reap {
-            self.next_reap = context.now + context.config.timing.reap_interval;
-            let due = context.state.tree.reapable(context.wall_ms).take(MAX_REAPS_AT_ONCE);
+        if local.now >= self.next_reap {
+            self.next_reap = local.now + local.config.timing.reap_interval;
+            let due = local.store.state.tree.reapable(local.wall_ms).take(MAX_REAPS_AT_ONCE);
             let reaps: Vec<Txn> =
                 due.map(|node| Txn::Reap { path: node.path.to_string() }).collect();
-            reaps.into_iter().try_for_each(|txn| self.propose(context, txn))?;
+            reaps.into_iter().try_for_each(|txn| self.propose(local, txn))?;
         }
         Ok(())
     }
 
-    fn propose(&mut self, context: &mut Context, txn: Txn) -> Result<(), Transition> {
+    fn propose(&mut self, local: &mut Local, txn: Txn) -> Result<(), Transition> {
+        assert!(self.phase == Phase::Established, "only an established leader proposes");
+        assert_eq!(self.epoch, local.store.meta.current_epoch);
         let counter = u32::try_from(self.next_counter)
             .map_err(|_| Transition::Look("the epoch ran out of zxids"))?;
         self.next_counter += 1;
@@ -266,22 +277,23 @@ impl Leader {
             Txn::Close { session } => self.timers.stop(*session),
             // The client's lease will run from before this moment, so its timer restarts here.
             Txn::Attach(attach) => {
-                if let Some(session) = attach.resumes.and_then(|id| context.state.sessions.get(&id))
+                if let Some(session) =
+                    attach.resumes.and_then(|id| local.store.state.sessions.get(&id))
                     && session.may_be_resumed_by(attach)
                 {
                     let timeout =
                         session.timeout().max(Duration::from_millis(attach.timeout_ms.into()));
-                    self.timers.extend(session.id, context.now + timeout);
+                    self.timers.extend(session.id, local.now + timeout);
                 }
             }
             _ => {}
         }
         let entry = Entry {
             zxid: Zxid::new(self.epoch, counter),
-            previous: context.history.last(),
-            committed: context.state.zxid,
-            time_ms: context.wall_ms,
-            is_full: context.state.tree.footprint() >= context.config.limits.max_data_bytes,
+            previous: local.store.history.last(),
+            committed: local.store.state.zxid,
+            time_ms: local.wall_ms,
+            is_full: local.store.state.tree.footprint() >= local.config.limits.max_data_bytes,
             txn,
         };
         self.scratch.clear();
@@ -290,54 +302,51 @@ impl Leader {
             self.arena = BytesMut::with_capacity(ARENA_BYTES.max(self.scratch.len()));
         }
         self.arena.extend_from_slice(&self.scratch);
-        let follows = context.append(entry, self.arena.split().freeze());
+        let follows = local.store.append(entry, self.arena.split().freeze());
         assert!(follows, "a leader's own entry must follow its log");
         Ok(())
     }
 
-    fn confirmation(
-        &mut self,
-        context: &Context,
-        id: u64,
-        sessions: Vec<SessionId>,
-    ) -> Confirmation {
+    /// Rule: a ping or a linearizable read waits for a round begun after it came. Only that shows
+    /// that no later leader has expired the session, or committed a write.
+    fn confirmation(&mut self, local: &Local, id: u64, sessions: Vec<SessionId>) -> Confirmation {
         Confirmation {
             id,
             round: self.rounds.want_next(),
-            zxid: context.state.zxid,
-            closing: self.touch(context, sessions),
+            zxid: local.store.state.zxid,
+            closing: self.keep_alive(local, sessions),
         }
     }
 
     /// Restarts the sessions' timers, and returns those that are closed or closing.
-    fn touch(&mut self, context: &Context, mut sessions: Vec<SessionId>) -> Vec<SessionId> {
+    fn keep_alive(&mut self, local: &Local, mut sessions: Vec<SessionId>) -> Vec<SessionId> {
         sessions.retain(|id| {
-            let session = context.state.sessions.get(id);
-            !session.is_some_and(|session| self.timers.extend(*id, context.now + session.timeout()))
+            let session = local.store.state.sessions.get(id);
+            !session.is_some_and(|session| self.timers.extend(*id, local.now + session.timeout()))
         });
         sessions
     }
 
-    fn shed_laggards(&mut self, context: &mut Context) {
-        let (config, history) = (&context.config, &mut context.history);
+    fn shed_laggards(&mut self, local: &mut Local) {
+        let (config, history) = (&local.config, &mut local.store.history);
         history.trim(
             config.storage.history_bytes,
             self.learners.values().filter_map(Learner::cursor).min(),
         );
         let is_laggard = |learner: &&Learner| {
-            context.now > learner.last_heard + config.timing.sync_timeout
+            local.now > learner.last_heard + config.timing.sync_timeout
                 || (history.bytes() > MAX_HISTORY_BYTES
                     && learner.cursor() == Some(history.start()))
         };
         if let Some(id) = self.learners.values().find(is_laggard).map(|learner| learner.id) {
             tracing::warn!(server = %id, "letting go of a server that is silent or too far behind");
-            self.dismiss(context, id);
+            self.dismiss(local, id);
         }
     }
 
-    fn dismiss(&mut self, context: &mut Context, id: ServerId) {
+    fn dismiss(&mut self, local: &mut Local, id: ServerId) {
         if let Some(learner) = self.learners.remove(&id) {
-            learner.send(context, ToLearner::Leave);
+            learner.send(local, ToLearner::Leave);
         }
     }
 }

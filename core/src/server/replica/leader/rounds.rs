@@ -75,6 +75,7 @@ impl Rounds {
     }
 
     pub fn confirm(&mut self, round: u64) {
+        assert!(round <= self.latest, "round {round} has not begun");
         while self.confirmed() < round
             && let Some(began) = self.unconfirmed.pop_front()
         {

@@ -9,7 +9,7 @@ use crate::SessionId;
 #[derive(Default)]
 pub struct Timers {
     deadlines: BTreeMap<SessionId, Duration>,
-    /// When to look at each session again. A touch leaves this alone, which keeps it cheap.
+    /// When to look at each session again. `extend` leaves this alone, which keeps it cheap.
     reviews: BTreeSet<(Duration, SessionId)>,
 }
 

@@ -1,9 +1,9 @@
 //! Tells watchers what a write changed.
 
-use super::Front;
+use super::Clients;
 use super::connection::weight_of_event;
 use crate::protocol::{Farewell, Heard, Response};
-use crate::server::state::{State, Touch};
+use crate::server::state::{NodeEvent, State};
 use crate::{Event, EventKind, Permissions};
 
 /// If one write has more than this for a native connection, each watch gets a resync instead.
@@ -12,14 +12,14 @@ const MAX_EVENT_BYTES: usize = 8 << 20;
 /// that many watches times many steps cannot hold up the server.
 const MAX_EVENTS: usize = 1 << 17;
 
-impl Front {
+impl Clients {
     /// Queues each connection's events for one write as one frame, ahead of any later reply.
-    pub(super) fn notify(&mut self, state: &State, touches: &[Touch]) {
+    pub(super) fn notify(&mut self, state: &State, node_events: &[NodeEvent]) {
         if self.watches.count() == 0 {
             return;
         }
         let mut notified = Vec::new();
-        for Touch { kind, path, acl } in touches {
+        for NodeEvent { kind, path, acl } in node_events {
             for listener in self.watches.fire(*kind, path) {
                 let Some(connection) = self.connections.get_mut(&listener.connection) else {
                     continue;

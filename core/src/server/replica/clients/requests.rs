@@ -5,7 +5,7 @@
 
 use super::connection::{ConnectionId, Phase, Work, charge};
 use super::reads::Reader;
-use super::{Front, Ping};
+use super::{Clients, Ping};
 use crate::Identity;
 use crate::limits::{MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
 use crate::protocol::{Code, Farewell, Query, Reply, Request, Response};
@@ -16,7 +16,7 @@ use crate::server::state::entry::{Txn, Write};
 const MAX_LOGINS: usize = 32;
 const MAX_LOGIN_BYTES: usize = 1024;
 
-impl Front {
+impl Clients {
     pub(super) fn accept(
         &mut self,
         id: ConnectionId,
@@ -26,8 +26,8 @@ impl Front {
         let Phase::Attached { session, generation } = connection.phase else {
             return Err(Farewell::BadFrame("a request came before the welcome".to_owned()));
         };
-        if !connection.is_native() && !std::mem::replace(&mut connection.is_touched, true) {
-            self.touched.push(id);
+        if !connection.is_native() && !std::mem::replace(&mut connection.is_active, true) {
+            self.active.push(id);
         }
         for request in requests {
             let (charge, weight) = (charge(&request), request.weight());

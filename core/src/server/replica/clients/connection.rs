@@ -110,7 +110,7 @@ pub struct Connection {
     pub events: Vec<Heard>,
     /// A snapshot being read, and the index of its next chunk.
     pub backup: Option<(Box<Encoder>, u64)>,
-    pub is_touched: bool,
+    pub is_active: bool,
     backlog: usize,
 }
 
@@ -128,7 +128,7 @@ impl Connection {
             outbox: Delivery::default(),
             events: Vec::new(),
             backup: None,
-            is_touched: false,
+            is_active: false,
             backlog: 0,
         }
     }

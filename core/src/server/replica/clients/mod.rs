@@ -20,7 +20,7 @@ use crate::SessionId;
 use crate::protocol::{Farewell, Password, Response, Welcome};
 use crate::server::ServerConfig;
 use crate::server::state::entry::{Attach, Txn};
-use crate::server::state::{Applied, State, Touch};
+use crate::server::state::{Applied, NodeEvent, State};
 
 /// The most bytes of this server's clients' writes that are on their way through the log.
 const MAX_WEIGHT_IN_FLIGHT: usize = 16 << 20;
@@ -40,12 +40,12 @@ struct Confirmation {
     readers: Vec<ConnectionId>,
 }
 
-pub struct Front {
+pub struct Clients {
     config: Arc<ServerConfig>,
     rng: fastrand::Rng,
     is_serving: bool,
     /// Until when a new client waits for an election to end, rather than being turned away.
-    hopeful_until: Duration,
+    waits_for_leader_until: Duration,
     /// Never iterated in hash order, which would make runs differ.
     connections: HashMap<ConnectionId, Connection>,
     by_session: HashMap<SessionId, ConnectionId>,
@@ -59,7 +59,7 @@ pub struct Front {
     asked: VecDeque<Confirmation>,
     confirmed_id: u64,
     /// ZooKeeper connections that have sent something since the leader was last told.
-    touched: Vec<ConnectionId>,
+    active: Vec<ConnectionId>,
     /// Connections that may have something in their outbox.
     marked: Vec<ConnectionId>,
     farewells: Vec<(ConnectionId, Delivery)>,
@@ -67,13 +67,13 @@ pub struct Front {
     pub writes: u64,
 }
 
-impl Front {
+impl Clients {
     pub fn new(config: Arc<ServerConfig>, rng: fastrand::Rng) -> Self {
         Self {
             config,
             rng,
             is_serving: false,
-            hopeful_until: Duration::ZERO,
+            waits_for_leader_until: Duration::ZERO,
             connections: HashMap::new(),
             by_session: HashMap::new(),
             by_ticket: BTreeMap::new(),
@@ -84,7 +84,7 @@ impl Front {
             wanted: Confirmation { id: 1, ..Confirmation::default() },
             asked: VecDeque::new(),
             confirmed_id: 0,
-            touched: Vec::new(),
+            active: Vec::new(),
             marked: Vec::new(),
             farewells: Vec::new(),
             reads: 0,
@@ -116,10 +116,11 @@ impl Front {
     /// Sends every client away: the fate of its writes is unknown here, and it learns it by resuming.
     pub fn stop_serving(&mut self, now: Duration) {
         self.is_serving = false;
-        self.hopeful_until = now + self.config.timing.failure_timeout;
+        self.waits_for_leader_until = now + self.config.timing.failure_timeout;
         let mut ids: Vec<ConnectionId> = self.connections.keys().copied().collect();
         ids.sort();
         ids.into_iter().for_each(|id| self.close(id, Farewell::NoQuorum));
+        assert!(self.by_session.is_empty() && self.weight_in_flight == 0, "every client has left");
         self.by_ticket.clear();
         self.proposals.clear();
         self.asked.clear();
@@ -135,7 +136,7 @@ impl Front {
                     self.close(id, Farewell::Busy);
                 } else if self.is_serving {
                     self.propose_attach(state, id);
-                } else if now < self.hopeful_until {
+                } else if now < self.waits_for_leader_until {
                     self.waiting.push_back(id);
                 } else {
                     self.close(id, Farewell::NoQuorum);
@@ -177,6 +178,7 @@ impl Front {
             return;
         };
         self.confirmed_id = id;
+        // Rule: no lease is renewed for a session whose close has been proposed.
         for ping in pings.into_iter().filter(|ping| !closing.contains(&ping.session)) {
             if let Some(connection) = self.connections.get_mut(&ping.connection) {
                 connection.respond(Response::Pong { id: ping.id }, ping.charge);
@@ -188,10 +190,10 @@ impl Front {
     }
 
     /// The ZooKeeper sessions that have shown life since the last call.
-    pub fn take_touched(&mut self) -> Option<Vec<SessionId>> {
-        let sessions = self.touched.drain(..).filter_map(|id| {
+    pub fn take_active(&mut self) -> Option<Vec<SessionId>> {
+        let sessions = self.active.drain(..).filter_map(|id| {
             let connection = self.connections.get_mut(&id)?;
-            connection.is_touched = false;
+            connection.is_active = false;
             connection.session()
         });
         Some(sessions.collect::<Vec<_>>()).filter(|sessions| !sessions.is_empty())
@@ -216,8 +218,8 @@ impl Front {
         }
     }
 
-    pub fn after_apply(&mut self, state: &State, applied: Applied, touches: &[Touch]) {
-        self.notify(state, touches);
+    pub fn after_apply(&mut self, state: &State, applied: Applied, node_events: &[NodeEvent]) {
+        self.notify(state, node_events);
         let (session, farewell) = match applied {
             Applied::Nothing => return,
             Applied::Written { session, reply, .. } => {
@@ -251,7 +253,7 @@ impl Front {
     }
 
     pub fn flush(&mut self, now: Duration, effects: &mut Vec<Effect>) {
-        if now >= self.hopeful_until {
+        if now >= self.waits_for_leader_until {
             std::mem::take(&mut self.waiting)
                 .into_iter()
                 .for_each(|id| self.close(id, Farewell::NoQuorum));
@@ -288,7 +290,8 @@ impl Front {
         }
     }
 
-    /// Going through the log also brings this server past all that the client has seen elsewhere.
+    /// Rule: a session never goes back in time. Going through the log brings this server past all
+    /// that the client has seen elsewhere.
     fn propose_attach(&mut self, state: &State, id: ConnectionId) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let Phase::Waiting { attach } = std::mem::replace(&mut connection.phase, Phase::Attaching)
