@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::driver::{ClientEvent, Event};
-use crate::Status;
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, charge};
+use crate::{Identity, Status};
 
 /// A client that keeps to the protocol's limits on count and bytes never fills this, so its
 /// pings are never held up.
@@ -113,6 +113,12 @@ impl Submitter {
             }
         }
         self.submit_batch(batch, total).await
+    }
+
+    /// Adds an identity that the front end has verified, for the requests submitted from now on.
+    pub fn prove(&self, identity: Identity, is_super: bool) -> Result<(), Gone> {
+        let proved = ClientInput::Proved { identity, is_super };
+        self.clients.send((self.id, proved, None)).map_err(|_| Gone)
     }
 
     async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {

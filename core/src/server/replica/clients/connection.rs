@@ -49,6 +49,11 @@ pub enum ClientInput {
         timeout_ms: u32,
     },
     Requests(Vec<Request>),
+    /// The front end has verified this identity, which counts for the requests that follow.
+    Proved {
+        identity: crate::Identity,
+        is_super: bool,
+    },
     /// The client has taken this much of what deliveries weighed.
     Drained(usize),
     /// The connection is gone. Its session lives on.

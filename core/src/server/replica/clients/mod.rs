@@ -146,6 +146,12 @@ impl Clients {
                 Ok(()) => self.answer_reads(state, id, false),
                 Err(farewell) => self.close(id, farewell),
             },
+            ClientInput::Proved { identity, is_super } => {
+                if let Some(Connection { credentials, .. }) = self.connections.get_mut(&id) {
+                    credentials.prove(identity);
+                    credentials.is_super |= is_super;
+                }
+            }
             ClientInput::Drained(weight) => {
                 self.connections.entry(id).and_modify(|connection| connection.drained(weight));
                 self.answer_reads(state, id, false);
