@@ -3,7 +3,7 @@
 mod child;
 mod commands;
 mod connection;
-mod console;
+mod http;
 mod input;
 mod logging;
 mod output;

@@ -131,7 +131,7 @@ impl Dev {
         let client = Quic::new()?.client(&addresses).connect().await?;
         let router = routes(&client, self.http, servers)?;
         let http = listener.local_addr()?;
-        let router = router.merge(crate::console::routes(Quic::new()?, &addresses));
+        let router = router.merge(zabra_console::routes(Quic::new()?, &addresses));
         let service = config.start(Quic::new()?.client(&addresses), listener).await?;
         output::line(self.welcome(&addresses, http, data))?;
         service.merge(router).run(std::future::pending()).await;

@@ -2,23 +2,21 @@
 
 use std::fmt::Write;
 use std::net::SocketAddr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use zabra_config::service::Connections;
 use zabra_core::Client;
 use zabra_id::service::Service;
 use zabra_id::{Layout, Segment, Sequence, Snowflake};
 
 use crate::connection::ClientArgs;
+use crate::http::TlsArgs;
 use crate::output::{self, Output};
 use crate::signals::until_signalled;
 
 /// How many IDs are drawn and printed at a time.
 const BATCH: u64 = 100_000;
-/// How long requests under way can hold up a stop.
-const GRACE: Duration = Duration::from_secs(5);
 
 /// Draw IDs that never repeat, or serve them over HTTP
 #[derive(clap::Args)]
@@ -167,6 +165,8 @@ struct Serve {
     #[arg(long, default_value_t = Service::DEFAULT_MAX_BATCH, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
     max_batch: u64,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl Serve {
@@ -175,22 +175,10 @@ impl Serve {
         let service = self.token.as_deref().into_iter().fold(service, Service::token);
         let service = if arguments.insecure { service.danger_insecure() } else { service };
         let routes = service.routes(self.listen)?;
-        let listener = tokio::net::TcpListener::bind(self.listen).await;
-        let listener = listener.with_context(|| format!("cannot listen on {}", self.listen))?;
-        let (stop, overdue) = (until_signalled()?, until_signalled()?);
-        let url = format!("http://{}", listener.local_addr()?);
+        let stop = until_signalled()?;
+        let (listener, tls, url) = self.tls.listen(self.listen).await?;
         arguments.output.print(format!("serving IDs at {url}"), json!({ "url": url }))?;
-        let serving =
-            Connections::BOUNDED.serve(listener, routes.ids.merge(routes.monitoring), stop);
-        let overdue = async {
-            overdue.await;
-            tokio::time::sleep(GRACE).await;
-        };
-        tokio::select! {
-            () = serving => {}
-            () = overdue => {}
-        }
-        routes.leases.release();
+        routes.serve(listener, tls, stop).await;
         Ok(())
     }
 }

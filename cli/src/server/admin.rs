@@ -1,12 +1,10 @@
 //! A server's routes for operators: metrics, health and readiness.
 
-use std::io;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::Response;
 use axum::routing::get;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
@@ -15,24 +13,23 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use zabra_core::server::ServerHandle;
 use zabra_core::{Role, Status};
-
-use super::tcp::Bounded;
+use zabra_http::{Failure, Reply, Server};
 
 /// A server that takes longer than this to describe itself is not healthy.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Reply<T = &'static str> = Result<T, (StatusCode, &'static str)>;
+/// Few, so that they cannot take the file descriptors that the log needs.
+const MAX_CONNECTIONS: usize = 64;
 
 /// Serves the routes on a port of their own, for ever.
-pub async fn serve(listener: TcpListener, server: ServerHandle) -> io::Result<()> {
-    axum::serve(Bounded::new(listener), router(server)).await
+pub async fn serve(listener: TcpListener, server: ServerHandle) {
+    let server = Server::new(router(server), None).max_connections(MAX_CONNECTIONS);
+    server.run(listener, std::future::pending()).await;
 }
 
 pub fn router(server: ServerHandle) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
+        .route("/health", get(async |server| health(server).await.map(|_| zabra_http::healthy())))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .with_state(server)
@@ -40,28 +37,25 @@ pub fn router(server: ServerHandle) -> Router {
 
 async fn status(server: &ServerHandle) -> Reply<Status> {
     let status = tokio::time::timeout(STATUS_TIMEOUT, server.status()).await;
-    status.ok().flatten().ok_or((StatusCode::SERVICE_UNAVAILABLE, "the server does not answer\n"))
+    status.ok().flatten().ok_or_else(|| Failure::unavailable("the server does not answer"))
 }
 
-async fn health(State(server): State<ServerHandle>) -> Reply {
+async fn health(State(server): State<ServerHandle>) -> Reply<&'static str> {
     status(&server).await.map(|_| "ok\n")
 }
 
-async fn readiness(State(server): State<ServerHandle>) -> Reply {
+async fn readiness(State(server): State<ServerHandle>) -> Reply<&'static str> {
     match status(&server).await? {
         Status { is_serving: true, .. } => Ok("ok\n"),
         Status { role: Role::Looking, .. } => {
-            Err((StatusCode::SERVICE_UNAVAILABLE, "no leader: a majority is out of reach\n"))
+            Err(Failure::unavailable("no leader: a majority is out of reach"))
         }
-        _ => Err((StatusCode::SERVICE_UNAVAILABLE, "catching up\n")),
+        _ => Err(Failure::unavailable("catching up")),
     }
 }
 
-async fn metrics(State(server): State<ServerHandle>) -> Reply<impl IntoResponse> {
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry(&status(&server).await?))
-        .map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"))?;
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+async fn metrics(State(server): State<ServerHandle>) -> Reply<Response> {
+    Ok(zabra_http::metrics(&registry(&status(&server).await?)))
 }
 
 fn registry(status: &Status) -> Registry {

@@ -12,7 +12,7 @@ use ring::hmac;
 use zabra_core::{ConnectionState, Identity};
 
 use super::failure::Failure;
-use super::{Shared, gate};
+use super::{LOCKED_OUT, Shared};
 use crate::access::{Access, StoredToken, TOKEN_CONTEXT};
 use crate::{Right, Scope, Store, Token, layout};
 
@@ -58,12 +58,11 @@ impl Caller {
         }
         let verb = if right == Right::Publish { "publish" } else { "read" };
         let message = format!("this token lacks the grant {verb}:{scope}; ask an admin for one");
-        Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message))
+        Err(Failure::forbidden(message))
     }
 
     pub(super) fn require_admin(&self) -> Result<(), Failure> {
-        let refusal =
-            || Failure::new(StatusCode::FORBIDDEN, "forbidden", "this takes an admin's token");
+        let refusal = || Failure::forbidden("this takes an admin's token");
         self.is_admin().then_some(()).ok_or_else(refusal)
     }
 
@@ -75,30 +74,29 @@ impl Caller {
 
     /// Ends when the service stops or the token is revoked, for requests that stay open.
     pub(super) async fn dismissed(&self) {
-        let mut gate = self.shared.gate.clone();
-        let revoked = gate.wait_for(|gate| {
+        let mut access = self.shared.access.clone();
+        let revoked = access.wait_for(|access| {
             let is_known =
-                |holder: &StoredToken| gate.access.tokens.iter().any(|it| it.hash == holder.hash);
-            gate.is_locked_out || !self.holder.as_ref().map_or(!gate.access.is_on(), is_known)
+                |holder: &StoredToken| access.tokens.tokens.iter().any(|it| it.hash == holder.hash);
+            access.is_locked_out || !self.holder.as_ref().map_or(!access.tokens.is_on(), is_known)
         });
         self.shared.stopping.run_until_cancelled(async { drop(revoked.await) }).await;
     }
 
     pub(super) async fn identify(parts: &Parts) -> Result<Self, Failure> {
-        let unavailable =
-            |message| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message);
         let shared = parts.extensions.get::<Arc<Shared>>().cloned();
-        let shared = shared.ok_or_else(|| unavailable("this route is outside the service"))?;
+        let shared =
+            shared.ok_or_else(|| Failure::unavailable("this route is outside the service"))?;
         let proof = Proof::of(parts);
         let known = {
-            let gate = shared.gate.borrow();
-            if gate.is_locked_out {
-                return Err(unavailable(gate::LOCKED_OUT));
+            let access = shared.access.borrow();
+            if access.is_locked_out {
+                return Err(Failure::unavailable(LOCKED_OUT));
             }
-            if !gate.access.is_on() {
+            if !access.tokens.is_on() {
                 return Ok(Self { shared: shared.clone(), holder: None, text: None });
             }
-            proof.as_ref().and_then(|proof| proof.holder(&gate.access, &shared))
+            proof.as_ref().and_then(|proof| proof.holder(&access.tokens, &shared))
         };
         let holder = match (known, &proof) {
             // A token may be used the moment it is made, before its event gets here.

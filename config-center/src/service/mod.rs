@@ -2,70 +2,84 @@
 //!
 //! It keeps nothing that the ensemble does not have, so any number can run side by side.
 
+mod access_state;
 mod api;
 mod apollo;
+mod auto_abort;
 mod caller;
-mod connections;
-#[doc(hidden)]
-pub mod console;
 mod failure;
+#[path = "hub.rs"]
+mod feeds;
 mod fetchers;
-mod gate;
-mod guardian;
-mod hub;
 mod monitoring;
-mod origin;
 mod spring;
-mod tls;
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::extract::DefaultBodyLimit;
-use axum::serve::ListenerExt;
-use axum::{Extension, Router, middleware};
+use axum::{Extension, Router};
 pub use caller::Caller;
-#[doc(hidden)]
-pub use connections::Connections;
-pub use tls::Tls;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use zabra_core::Client;
+use zabra_http::{IsHttps, Server};
 
+use self::access_state::{AccessState, LOCKED_OUT};
+use self::feeds::{self as hub, Hub};
 use self::fetchers::Fetchers;
-use self::gate::Gate;
-use self::hub::Hub;
 use self::monitoring::Metrics;
 use crate::{Error, Keys, Result, Store};
 
-/// Room for a whole environment, with JSON's escapes.
-const MAX_BODY_BYTES: usize = 4 << 20;
-/// How long requests in flight may take once the service is told to stop.
-const GRACE: Duration = Duration::from_secs(2);
+const LOOPBACK_ONLY: &str = "with no tokens the service is open to loopback only; use 127.0.0.1, \
+                             or make a token with `zabra config token create NAME --admin`";
+
+/// A certificate and its key.
+#[derive(Clone)]
+pub struct Tls(zabra_http::Tls);
+
+impl Tls {
+    /// Reads a chain of certificates and its private key, both in PEM.
+    ///
+    /// # Errors
+    /// [`Error::Io`] if a file cannot be read, is not PEM, or the two do not belong together.
+    pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
+        let tls = zabra_http::Tls::load(certificate, key);
+        tls.map(Self).map_err(|error| Error::io(&error.path)(std::io::Error::other(error.reason)))
+    }
+}
+
+impl From<zabra_http::Tls> for Tls {
+    fn from(tls: zabra_http::Tls) -> Self {
+        Self(tls)
+    }
+}
 
 /// The service, bound to its address and ready to run.
 #[must_use]
 pub struct Service {
     shared: Arc<Shared>,
-    gate: watch::Sender<Gate>,
+    access: watch::Sender<AccessState>,
     listener: TcpListener,
     routes: Router,
     tls: Option<Tls>,
 }
 
-#[derive(Clone, Copy)]
-struct IsHttps(bool);
-
 struct Shared {
     client: Client,
     keys: Keys,
     store: Store,
-    gate: watch::Receiver<Gate>,
+    access: watch::Receiver<AccessState>,
     hub: Hub,
     fetchers: Fetchers,
     metrics: Metrics,
     stopping: CancellationToken,
+}
+
+impl Shared {
+    fn feeds(&self) -> &Hub {
+        &self.hub
+    }
 }
 
 impl Service {
@@ -78,30 +92,30 @@ impl Service {
     /// # Cancel safety
     /// Dropping the future leaves nothing running.
     pub async fn new(client: &Client, keys: Keys, listener: TcpListener) -> Result<Self> {
-        let gate = Gate::read(client).await?;
-        if gate.is_locked_out {
-            return Err(Error::bad("login", "", gate::LOCKED_OUT));
+        let access = AccessState::read(client).await?;
+        if access.is_locked_out {
+            return Err(Error::bad("login", "", LOCKED_OUT));
         }
         if let Ok(address) = listener.local_addr()
-            && !gate.access.is_on()
+            && !access.tokens.is_on()
             && !address.ip().to_canonical().is_loopback()
         {
-            return Err(Error::bad("address", &address.to_string(), origin::LOOPBACK_ONLY));
+            return Err(Error::bad("address", &address.to_string(), LOOPBACK_ONLY));
         }
         let store = Store::new(client).keys(keys.clone());
         store.enforce_access().await?;
-        let (gate, stopping) = (watch::Sender::new(gate), CancellationToken::new());
+        let (access, stopping) = (watch::Sender::new(access), CancellationToken::new());
         let shared = Shared {
             client: client.clone(),
             keys,
             store,
-            gate: gate.subscribe(),
+            access: access.subscribe(),
             hub: Hub::new(client, &stopping),
             fetchers: Fetchers::default(),
             metrics: Metrics::new(),
             stopping,
         };
-        Ok(Self { shared: Arc::new(shared), gate, listener, routes: Router::new(), tls: None })
+        Ok(Self { shared: Arc::new(shared), access, listener, routes: Router::new(), tls: None })
     }
 
     /// Serves `routes` too. Requests from other origins are refused for them as well, and a
@@ -117,12 +131,12 @@ impl Service {
         self
     }
 
-    /// Serves until `stop` ends, then ends the streams and gives other requests two seconds.
+    /// Serves until `stop` ends, then ends the streams and gives other requests five seconds.
     ///
     /// # Cancel safety
     /// Dropping the future stops the service at once.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { shared, gate, listener, routes, tls } = self;
+        let Self { shared, access, listener, routes, tls } = self;
         let _stop_on_drop = shared.stopping.clone().drop_guard();
         let app = Router::new()
             .merge(api::routes())
@@ -131,36 +145,28 @@ impl Service {
             .merge(monitoring::routes())
             .with_state(shared.clone())
             .merge(routes)
-            .fallback(failure::no_route)
-            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-            .layer(middleware::from_fn_with_state(shared.clone(), origin::guard))
-            .layer(Extension(shared.clone()))
-            .layer(Extension(IsHttps(tls.is_some())));
-        let stopped = shared.stopping.clone().cancelled_owned();
-        let listener = listener.tap_io(|stream: &mut TcpStream| drop(stream.set_nodelay(true)));
-        let serve = async {
-            match tls {
-                Some(tls) => Connections::BOUNDED.serve(tls.wrap(listener), app, stopped).await,
-                None => Connections::BOUNDED.serve(listener, app, stopped).await,
-            }
-        };
+            .layer(Extension(shared.clone()));
+        let (guarded, counted) = (shared.clone(), shared.clone());
+        let server = Server::new(app, tls.map(|tls| tls.0))
+            .loopback_only(move || {
+                (!guarded.access.borrow().tokens.is_on()).then_some(LOOPBACK_ONLY)
+            })
+            .observe(move |status| counted.metrics.count(status));
         let chores = async {
             let client = &shared.client;
             tokio::join!(
-                gate::keep(client, gate),
-                guardian::run(&shared),
+                access_state::keep(client, access),
+                auto_abort::run(&shared),
                 shared.fetchers.run(client)
             )
         };
-        let deadline = async {
+        let stop = async {
             stop.await;
             shared.stopping.cancel();
-            tokio::time::sleep(GRACE).await;
         };
         tokio::select! {
-            () = serve => {}
+            () = server.run(listener, stop) => {}
             _ = chores => {}
-            () = deadline => {}
         }
     }
 }

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Json, Router};
-use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use serde_json::json;
 use zabra_core::ConnectionState;
 
 use super::failure::{Failure, Reply};
-use super::{Shared, gate};
+use super::{LOCKED_OUT, Shared};
 
 /// The most long polls and event streams that one service holds open.
 const MAX_WATCHERS: i64 = 50_000;
@@ -76,22 +74,20 @@ pub fn routes() -> Router<Arc<Shared>> {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Reply {
-    if shared.gate.borrow().is_locked_out {
-        return Err(Failure::unavailable(gate::LOCKED_OUT));
+    if shared.access.borrow().is_locked_out {
+        return Err(Failure::unavailable(LOCKED_OUT));
     }
     match shared.client.state() {
-        ConnectionState::Connected => Ok(Json(json!({"status": "ok"}))),
+        ConnectionState::Connected => Ok(zabra_http::healthy()),
         _ => {
             Err(Failure::unavailable("the ensemble is out of reach; the last releases are served"))
         }
     }
 }
 
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
     let Metrics { registry, environments, connected, .. } = &shared.metrics;
-    environments.set(shared.hub.len() as i64);
+    environments.set(shared.feeds().len() as i64);
     connected.set((shared.client.state() == ConnectionState::Connected).into());
-    let mut text = String::new();
-    encode(&mut text, registry).expect("a string takes any write");
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    zabra_http::metrics(registry)
 }

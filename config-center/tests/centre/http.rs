@@ -48,6 +48,8 @@ async fn releases_and_receipts_are_pushed() {
     let centre = Centre::start(1).await;
     let web = Web::start(&centre.client, Keys::default()).await;
     centre.publish("shop/prod", rate(1)).await;
+    let (status, refusal) = web.get(&format!("{PROD}/events?instance={}", "x".repeat(129))).await;
+    assert!(status == 400 && refusal["message"].to_string().contains("at most 128 bytes"));
     let mut rollouts = web.events(&format!("{PROD}/instances/events")).await;
     let mut releases = web.events(&format!("{PROD}/events?instance=a&label=beta")).await;
     let _native = centre.config().instance("b").watch::<Limits>("limits.toml").await.unwrap();

@@ -1,7 +1,7 @@
 //! `zabra config serve`.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +13,7 @@ use zabra_core::{ClientBuilder, Identity};
 
 use super::{Context, KEY_FILE_VARIABLE};
 use crate::connection::ClientArgs;
-use crate::server;
+use crate::http::TlsArgs;
 use crate::signals::until_signalled;
 
 /// Serve the console, the JSON API, and the protocols of Apollo and Spring Cloud Config
@@ -25,36 +25,19 @@ pub struct Serve {
     /// Where to serve
     #[arg(long, default_value = "127.0.0.1:8848", value_name = "ADDRESS")]
     listen: SocketAddr,
-    /// Serve HTTPS with this chain of certificates, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The private key of --tls-cert, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl Serve {
     pub(super) async fn run(self, context: &Context, connection: &ClientArgs) -> Result<()> {
         let stop = until_signalled()?;
-        let tls = self
-            .tls_cert
-            .zip(self.tls_key)
-            .map(|(cert, key)| Tls::load(&cert, &key))
-            .transpose()?;
-        let listener = server::listen(self.listen).await?;
-        let url = format!(
-            "{}://{}",
-            if tls.is_some() { "https" } else { "http" },
-            listener.local_addr()?
-        );
+        let (listener, tls, url) = self.tls.listen(self.listen).await?;
         let service = Service::new(&context.client, context.keys.clone(), listener).await?;
-        let console = crate::console::routes(connection.transport()?, &connection.server);
+        let console = zabra_console::routes(connection.transport()?, &connection.server);
         let service = service.merge(console);
-        if tls.is_none() && !self.listen.ip().is_loopback() {
-            tracing::warn!("tokens and secrets cross the network in the clear; give --tls-cert");
-        }
         context.output.print(format!("serving configuration on {url}"), json!({"url": url}))?;
-        tls.into_iter().fold(service, Service::tls).run(stop).await;
+        tls.map(Tls::from).into_iter().fold(service, Service::tls).run(stop).await;
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Content;
+use crate::limits::MAX_NAME_BYTES;
 use crate::scope::check_name;
 use crate::service::failure::{Failure, In, Params, Reply, Segments};
 use crate::service::fetchers::Who;
@@ -55,6 +56,12 @@ impl FromRequestParts<Arc<Shared>> for Reader {
         let Params(options) = Params::<Options>::from_request_parts(parts, shared).await?;
         options.file.as_deref().map(|name| check_name("file name", name)).transpose()?;
         let Params(who) = Params::<Who>::from_request_parts(parts, shared).await?;
+        if let Some(name) = &who.instance
+            && (name.len() > MAX_NAME_BYTES || name.contains(char::is_control))
+        {
+            let remedy = format!("use at most {MAX_NAME_BYTES} bytes, and no control character");
+            return Err(Error::bad("instance name", name, remedy).into());
+        }
         let peer = ConnectInfo::<SocketAddr>::from_request_parts(parts, shared).await;
         let is_listed = who.instance.is_some();
         let instance = who.into_instance(peer.map_err(Failure::bad_request)?.0);
@@ -79,7 +86,7 @@ impl Reader {
         name: &str,
         read: impl Fn(&Snapshot, &str) -> Result<T>,
     ) -> Reply<(Snapshot, T)> {
-        let snapshot = self.view(&self.shared.hub.latest(&self.scope).await?.0);
+        let snapshot = self.view(&self.shared.feeds().latest(&self.scope).await?.0);
         let found = read(&snapshot, name)?;
         self.record(Some(name), &snapshot);
         Ok((snapshot, found))
@@ -140,9 +147,9 @@ pub async fn values(reader: Reader, Segments(it): Segments<Name>) -> Reply {
 
 pub async fn release_events(reader: Reader) -> Reply<impl IntoResponse> {
     let (seat, caller) = (reader.shared.metrics.seat()?, reader.caller.clone());
-    let states = reader.shared.hub.subscribe(&reader.scope).await?;
+    let states = reader.shared.feeds().subscribe(&reader.scope).await?;
     // The client may come from another service, and must not be sent an earlier release.
-    if !reader.shared.hub.latest(&reader.scope).await?.1 {
+    if !reader.shared.feeds().latest(&reader.scope).await?.1 {
         return Err(Failure::unavailable("the ensemble is out of reach; try again"));
     }
     let events = stream::unfold((reader, states, None), |(reader, mut states, last)| async move {

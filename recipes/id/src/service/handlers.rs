@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Path, Query, Request, State};
+use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -13,20 +13,18 @@ use axum::routing::{MethodFilter, MethodRouter, get, on};
 use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
-use zabra_core::ConnectionState;
+use zabra_core::{ConnectionState, Error as ClientError};
+use zabra_http::{Failure, Params, Reply, Segments};
 
 use super::Shared;
 use super::generators::Kind;
-use super::refusal::Refusal;
+use crate::Error;
 
 /// How long a request can wait for the ensemble.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Answer = Result<Response, Refusal>;
 
 /// What a route that needs the token does.
 #[derive(Clone, Copy)]
@@ -75,30 +73,29 @@ fn route(action: Action) -> MethodRouter<Arc<Shared>> {
         let (mut request, _) = request.into_parts();
         let answer = tokio::time::timeout(DEADLINE, act(&shared, action, &mut request)).await;
         let late = "the ensemble did not answer in time; try again";
-        let answer = answer.unwrap_or_else(|_| Err(unavailable(late)));
-        answer.unwrap_or_else(|refusal| {
-            shared.metrics.count_refusal(refusal.status);
-            refusal.into_response()
+        let answer = answer.unwrap_or_else(|_| Err(Failure::unavailable(late)));
+        answer.unwrap_or_else(|failure| {
+            shared.metrics.count_refusal(failure.status);
+            refuse(failure)
         })
     };
     on(MethodFilter::GET.or(MethodFilter::POST), handler)
 }
 
-async fn act(shared: &Shared, action: Action, request: &mut Parts) -> Answer {
+async fn act(shared: &Shared, action: Action, request: &mut Parts) -> Reply<Response> {
     authorize(shared, request)?;
     match action {
         Action::Draw(kind, form) => draw(shared, kind, form, request).await,
         Action::Decode => Box::pin(decode(shared, request)).await,
-        Action::Metrics => Ok(answer(OPEN_METRICS, shared.metrics.text())),
-        Action::UnknownKind => Err(Refusal::new(
-            StatusCode::NOT_FOUND,
+        Action::Metrics => Ok(zabra_http::metrics(&shared.metrics.registry)),
+        Action::UnknownKind => Err(Failure::not_found(
             "no such route; use /v1/ids/KIND/NAME or /v1/ids/KIND/NAME/batch?count=N, \
              where KIND is segment, snowflake or sequence",
         )),
     }
 }
 
-fn authorize(shared: &Shared, request: &Parts) -> Result<(), Refusal> {
+fn authorize(shared: &Shared, request: &Parts) -> Reply<()> {
     let Some(token) = &shared.settings.token else { return Ok(()) };
     let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let is_right = header.and_then(|value| value.split_once(' ')).is_some_and(|(scheme, given)| {
@@ -106,24 +103,31 @@ fn authorize(shared: &Shared, request: &Parts) -> Result<(), Refusal> {
         scheme.eq_ignore_ascii_case("bearer") && is_equal.into()
     });
     let message = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
-    if is_right { Ok(()) } else { Err(Refusal::new(StatusCode::UNAUTHORIZED, message)) }
+    if is_right {
+        Ok(())
+    } else {
+        Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
+    }
 }
 
-async fn draw(shared: &Shared, kind: Kind, form: Form, request: &mut Parts) -> Answer {
-    let Path(name) = Path::<String>::from_request_parts(request, &()).await?;
+async fn draw(shared: &Shared, kind: Kind, form: Form, request: &mut Parts) -> Reply<Response> {
+    let Segments(name) = Segments::<String>::from_request_parts(request, &()).await?;
     // Leaf ignores a query, and its callers may add one to get past caches.
     let has_options = form != Form::Leaf && request.uri.query().is_some();
-    let options =
-        if has_options { Query::try_from_uri(&request.uri)?.0 } else { Options::default() };
+    let options = if has_options {
+        Params::from_request_parts(request, &()).await?.0
+    } else {
+        Options::default()
+    };
     let count = match (form, options.count) {
         (Form::Batch, Some(count)) => number("count", &count)?,
-        (Form::Batch, None) => return Err(Refusal::bad_request("add ?count=N to say how many")),
-        (_, Some(_)) => return Err(Refusal::bad_request("count needs /batch after the name")),
+        (Form::Batch, None) => return Err(Failure::bad_request("add ?count=N to say how many")),
+        (_, Some(_)) => return Err(Failure::bad_request("count needs /batch after the name")),
         (_, None) => 1,
     };
     let layout = options.layout.map(|text| text.parse()).transpose()?;
     if layout.is_some() && kind != Kind::Snowflake {
-        return Err(Refusal::bad_request("only a snowflake has a layout; leave it out"));
+        return Err(Failure::bad_request("only a snowflake has a layout; leave it out"));
     }
     let ids = shared.draw(kind, &name, layout, count).await?;
     Ok(match form {
@@ -136,8 +140,9 @@ async fn draw(shared: &Shared, kind: Kind, form: Form, request: &mut Parts) -> A
     })
 }
 
-async fn decode(shared: &Shared, request: &mut Parts) -> Answer {
-    let Path((name, id)) = Path::<(String, String)>::from_request_parts(request, &()).await?;
+async fn decode(shared: &Shared, request: &mut Parts) -> Reply<Response> {
+    let Segments((name, id)) =
+        Segments::<(String, String)>::from_request_parts(request, &()).await?;
     let id = number("the ID", &id)?;
     let parts = shared.layout_of(&name).await?.decode(id)?;
     let body = json!({
@@ -151,22 +156,47 @@ async fn decode(shared: &Shared, request: &mut Parts) -> Answer {
 }
 
 /// A service that is moving to another server still has its reservations, so it stays healthy.
-async fn health(State(shared): State<Arc<Shared>>) -> Answer {
+async fn health(State(shared): State<Arc<Shared>>) -> Response {
     match shared.settings.client.state() {
         ConnectionState::Connected | ConnectionState::Reconnecting => {
-            Ok(answer(JSON, r#"{"status":"ok"}"#))
+            zabra_http::healthy().into_response()
         }
-        _ => Err(unavailable("there is no session with the ensemble; check its servers")),
+        _ => {
+            refuse(Failure::unavailable("there is no session with the ensemble; check its servers"))
+        }
     }
 }
 
-fn number(what: &str, text: &str) -> Result<u64, Refusal> {
-    let bad = |_| Refusal::bad_request(format!("{what} must be a whole number, not {text:?}"));
+fn number(what: &str, text: &str) -> Reply<u64> {
+    let bad = |_| Failure::bad_request(format!("{what} must be a whole number, not {text:?}"));
     text.trim().parse().map_err(bad)
 }
 
-fn unavailable(message: &str) -> Refusal {
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
+/// This service's clients read the message from `error`.
+fn refuse(failure: Failure) -> Response {
+    let challenge = (failure.status == StatusCode::UNAUTHORIZED)
+        .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+    let message = failure.message().into();
+    (challenge, failure.with("error", message)).into_response()
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::BadName { .. }
+            | Error::BadCount { .. }
+            | Error::BadLayout { .. }
+            | Error::BadId { .. } => Self::bad_request(error),
+            Error::Client(ClientError::Denied { .. }) => Self::forbidden(error),
+            Error::UnknownName { .. } => Self::not_found(error),
+            Error::LayoutMismatch { .. }
+            | Error::TooManyNames { .. }
+            | Error::OutOfNumbers { .. }
+            | Error::OutOfTime { .. } => Self::new(StatusCode::CONFLICT, "conflict", error),
+            _ if error.is_transient() => Self::unavailable(error),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error),
+        }
+    }
 }
 
 /// A cache that kept an answer would repeat its IDs.

@@ -3,7 +3,6 @@
 use std::time::UNIX_EPOCH;
 
 use axum::http::StatusCode;
-use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -15,7 +14,7 @@ use crate::Layout;
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Metrics {
-    registry: Registry,
+    pub registry: Registry,
     issued: Family<Labels, Counter>,
     refused: Family<Labels, Counter>,
     ends: Family<Labels, Gauge>,
@@ -43,11 +42,5 @@ impl Metrics {
 
     pub fn count_refusal(&self, status: StatusCode) {
         self.refused.get_or_create(&vec![("status", status.as_str().to_owned())]).inc();
-    }
-
-    pub fn text(&self) -> String {
-        let mut text = String::new();
-        encode(&mut text, &self.registry).expect("a string takes any write");
-        text
     }
 }

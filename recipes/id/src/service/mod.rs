@@ -4,20 +4,21 @@
 //! # async fn example(client: zabra_core::Client) -> Result<(), Box<dyn std::error::Error>> {
 //! let listener = tokio::net::TcpListener::bind("127.0.0.1:8849").await?;
 //! let routes = zabra_id::service::Service::new(&client).routes(listener.local_addr()?)?;
-//! axum::serve(listener, routes.ids.merge(routes.monitoring)).await?;
+//! routes.serve(listener, None, std::future::pending()).await;
 //! # Ok(()) }
 //! ```
 
 mod generators;
 mod handlers;
 mod metrics;
-mod refusal;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use axum::Router;
+use tokio::net::TcpListener;
 use zabra_core::Client;
+use zabra_http::{Server, Tls};
 
 use self::generators::{Generators, Kind};
 use self::metrics::Metrics;
@@ -44,6 +45,27 @@ pub struct Routes {
     pub monitoring: Router,
     /// The worker ids that the routes lease.
     pub leases: Leases,
+    is_private: bool,
+}
+
+impl Routes {
+    /// Serves all of them until `stop` ends, and then releases the leases. Pages of other origins
+    /// are refused, and so is any host name but loopback's while there is no token.
+    ///
+    /// # Cancel safety
+    /// Dropping the future closes every connection.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        tls: Option<Tls>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let reason = "with no token the service is open to loopback only; use 127.0.0.1, or give \
+                      it --token or --insecure";
+        let server = Server::new(self.ids.merge(self.monitoring), tls);
+        server.loopback_only(move || self.is_private.then_some(reason)).run(listener, stop).await;
+        self.leases.release();
+    }
 }
 
 /// The worker ids of a service's snowflakes.
@@ -126,8 +148,10 @@ impl Service {
             _ => {}
         }
         let (generators, metrics) = (Generators::default(), Metrics::new());
+        let is_private = self.token.is_none() && !self.is_insecure;
         let shared = Arc::new(Shared { settings: self, generators, metrics });
         Ok(Routes {
+            is_private,
             leases: Leases(Arc::downgrade(&shared)),
             ids: handlers::ids().with_state(shared.clone()),
             monitoring: handlers::monitoring().with_state(shared),

@@ -16,7 +16,7 @@ impl Http {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let routes = service.routes(address).unwrap();
-        tokio::spawn(axum::serve(listener, routes.ids.merge(routes.monitoring)).into_future());
+        tokio::spawn(routes.serve(listener, None, std::future::pending()));
         Self(format!("http://{address}"), reqwest::Client::builder().no_proxy().build().unwrap())
     }
 
@@ -132,6 +132,21 @@ async fn beyond_loopback_it_needs_a_token_or_consent() {
         assert_eq!(status("secret").await, 200);
     }
     assert_eq!(http.get("/health").await.0, 200);
+}
+
+#[tokio::test]
+async fn a_web_page_cannot_create_names() {
+    let ensemble = Ensemble::start(1).await;
+    let client = ensemble.client().await;
+    let http = Http::serve(Service::new(&client)).await;
+    for (name, value) in [("sec-fetch-site", "cross-site"), ("host", "rebound.example")] {
+        let sent = http.request("/v1/ids/segment/a").header(name, value).send();
+        assert_eq!(sent.await.unwrap().status(), 403, "{name}");
+    }
+    assert_eq!(client.exists("/zabra/id/segment/a").await.unwrap(), None);
+    let proxied = Http::serve(Service::new(&client).token("secret")).await;
+    let request = proxied.request("/v1/ids/segment/a").header("host", "ids.example");
+    assert_eq!(request.bearer_auth("secret").send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]

@@ -10,39 +10,42 @@ use crate::{Result, layout};
 pub const LOCKED_OUT: &str = "access control is on, and the service is not logged in as an admin; \
                               start it with an admin's token in ZABRA_LOGIN";
 
-pub struct Gate {
-    pub access: Access,
+pub struct AccessState {
+    pub tokens: Access,
     /// The ensemble hides changes from a client that may not read them, so a service without
     /// rights would serve old releases without knowing.
     pub is_locked_out: bool,
 }
 
-impl Gate {
+impl AccessState {
     pub async fn read(client: &Client) -> Result<Self> {
         let access = Access::read(client).await?;
         // Only those who may change an ACL see its digests.
         let is_locked_out =
             access.is_on() && client.acl(layout::ACCESS).await?.0 != access.acl(layout::ACCESS);
-        Ok(Self { access, is_locked_out })
+        Ok(Self { tokens: access, is_locked_out })
     }
 }
 
-pub async fn keep(client: &Client, gate: watch::Sender<Gate>) {
+pub async fn keep(client: &Client, access: watch::Sender<AccessState>) {
     loop {
-        let error = follow(client, &gate).await.unwrap_err();
+        let error = follow(client, &access).await.unwrap_err();
         tracing::debug!(%error, "will read the tokens again");
         tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 
-async fn follow(client: &Client, gate: &watch::Sender<Gate>) -> Result<std::convert::Infallible> {
+async fn follow(
+    client: &Client,
+    access: &watch::Sender<AccessState>,
+) -> Result<std::convert::Infallible> {
     let mut changes = client.watch(layout::ACCESS).await?;
     loop {
-        let next = Gate::read(client).await?;
+        let next = AccessState::read(client).await?;
         if next.is_locked_out {
             tracing::error!("{LOCKED_OUT}");
         }
-        gate.send_replace(next);
+        access.send_replace(next);
         changes.next().await?;
     }
 }

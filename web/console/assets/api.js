@@ -44,8 +44,7 @@ const json = async (address, options) => (await send(address, options)).json();
 
 export const get = (parts, query, signal) => json(`api/v1/${path(parts, query)}`, { signal });
 export const post = (parts, body, signal) => json(`api/v1/${path(parts)}`, { body, signal });
-export const pages = () => json("console/pages");
-export const sheet = (page, query, signal) =>
+export const screen = (page, query, signal) =>
   json(`console/pages/${path([page], query)}`, { signal });
 
 /** Calls `ondata` with each server-sent event, and `onbreak` while reconnecting. */

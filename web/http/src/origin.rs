@@ -1,41 +1,25 @@
-//! The checks on every request: where it comes from, and which page made it.
+//! The checks on every request: which page made it, and where it comes from.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::http::{Method, StatusCode};
 
-use super::Shared;
-use super::failure::Failure;
+use crate::{Failure, Reply};
 
-pub const LOOPBACK_ONLY: &str = "with no tokens the service is open to loopback only; use 127.0.0.1, \
-                                 or make a token with `zabra config token create NAME --admin`";
-
-pub async fn guard(
-    State(shared): State<Arc<Shared>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let is_open = !shared.gate.borrow().access.is_on();
-    let mut response = if is_from_another_origin(&request) {
+/// `loopback_only` is the reason, if only this machine is served.
+pub fn check(request: &Request, peer: SocketAddr, loopback_only: Option<&str>) -> Reply<()> {
+    if is_from_another_origin(request) {
         let message = "requests from other origins are refused; use the service's own address";
-        Failure::new(StatusCode::FORBIDDEN, "cross_origin", message).into_response()
-    } else if is_open && !(peer.ip().to_canonical().is_loopback() && names_loopback(&request)) {
-        Failure::new(StatusCode::FORBIDDEN, "loopback_only", LOOPBACK_ONLY).into_response()
-    } else {
-        next.run(request).await
-    };
-    shared.metrics.count(response.status());
-    let headers = response.headers_mut();
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    response
+        return Err(Failure::new(StatusCode::FORBIDDEN, "cross_origin", message));
+    }
+    match loopback_only {
+        Some(reason) if !(peer.ip().to_canonical().is_loopback() && names_loopback(request)) => {
+            Err(Failure::new(StatusCode::FORBIDDEN, "loopback_only", reason))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {

@@ -1,12 +1,13 @@
 //! Each server's role and lag.
 
 use futures_util::future::join_all;
-use zabra_config::service::console::{Cell, Sheet, Tone};
 use zabra_core::client::status;
+use zabra_core::transport::Transport;
 use zabra_core::{Member, Role, Status};
-use zabra_quic::Quic;
 
-pub async fn show(transport: &Quic, addresses: &str) -> Sheet {
+use crate::screen::{Cell, Screen, Tone};
+
+pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
     let ask = |address| async move { status(transport, address).await.ok() };
     let given: Vec<_> = addresses.split(',').map(str::trim).collect();
     let answers = join_all(given.iter().copied().map(ask)).await;
@@ -19,8 +20,8 @@ pub async fn show(transport: &Quic, addresses: &str) -> Sheet {
 
     let serving = || statuses.iter().filter(|status| status.is_serving);
     let leader = serving().filter(|status| status.role == Role::Leading).max_by_key(|it| it.epoch);
-    let sheet = match leader.or(serving().next()) {
-        Some(best) => Sheet::new("Servers").facts([
+    let screen = match leader.or(serving().next()) {
+        Some(best) => Screen::new("Servers").facts([
             ("Serving", Cell::text(format!("{} of {}", serving().count(), members.len()))),
             ("Epoch", Cell::text(best.epoch)),
             ("Nodes", Cell::text(best.nodes)),
@@ -29,13 +30,13 @@ pub async fn show(transport: &Quic, addresses: &str) -> Sheet {
         ]),
         None => {
             let advice = "A majority of the voters must run and reach each other.";
-            Sheet::new("Servers").empty("No server is serving", advice, "zabra status")
+            Screen::new("Servers").empty("No server is serving", advice, "zabra status")
         }
     };
     let columns =
         &["Server", "Address", "Role", "Lag in writes", "Last write", "Clients", "Watches"];
     let status_of = |member: &Member| statuses.iter().find(|status| status.id == member.id);
-    sheet.table("", columns, members.iter().map(|member| row(member, status_of(member), leader)))
+    screen.table("", columns, members.iter().map(|member| row(member, status_of(member), leader)))
 }
 
 fn row(member: &Member, status: Option<&Status>, leader: Option<&Status>) -> Vec<Cell> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 /// One screen of a page.
 #[derive(Debug, Serialize)]
 #[must_use]
-pub struct Sheet {
+pub struct Screen {
     title: String,
     trail: Vec<Cell>,
     blocks: Vec<Block>,
@@ -21,7 +21,7 @@ enum Block {
     Empty { title: &'static str, advice: &'static str, command: &'static str },
 }
 
-impl Sheet {
+impl Screen {
     pub fn new(title: impl Into<String>) -> Self {
         Self { title: title.into(), trail: Vec::new(), blocks: Vec::new() }
     }

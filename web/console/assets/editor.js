@@ -54,6 +54,6 @@ export function editor({ name, text, isReadOnly, onedit }) {
     fill(list, problems.map(entry));
     area.setAttribute("aria-invalid", problems.length > 0);
   };
-  const sheet = h("div.sheet", null, marks, numbers, area);
-  return { element: h("div", null, h("div.editor", null, sheet), list), showProblems, goTo };
+  const lines = h("div.lines", null, marks, numbers, area);
+  return { element: h("div", null, h("div.editor", null, lines), list), showProblems, goTo };
 }

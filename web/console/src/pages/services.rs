@@ -1,34 +1,36 @@
 //! The registered services, and the instances of one.
 
-use anyhow::Result;
 use futures_util::future::try_join_all;
-use zabra_config::service::console::{Cell, Place, Sheet, Tone};
 use zabra_core::{Client, path};
 use zabra_naming::{Error, Listed, Service, State};
 
-use super::{Visitor, note_the_rest};
+use super::{Place, Result, note_the_rest};
+use crate::reader::Reader;
+use crate::screen::{Cell, Screen, Tone};
 
 const SERVICES: &str = "/zabra/naming/services";
 const HOW_TO_REGISTER: &str = "zabra naming register orders 10.0.0.7:8080";
 
-pub async fn show(visitor: Visitor, place: Place) -> Result<Sheet> {
-    visitor.require(SERVICES).await?;
-    if place.subject.is_empty() { all(&visitor).await } else { one(&visitor, &place.subject).await }
+pub async fn show(reader: Reader, place: Place) -> Result<Screen> {
+    reader.require(SERVICES).await?;
+    if place.subject.is_empty() { all(&reader).await } else { one(&reader, &place.subject).await }
 }
 
-async fn all(visitor: &Visitor) -> Result<Sheet> {
-    let names = zabra_naming::services(&visitor.client).await?;
+async fn all(reader: &Reader) -> Result<Screen> {
+    let names = zabra_naming::services(&reader.client).await?;
     let mut summaries = Vec::new();
-    for name in visitor.readable(SERVICES, &names, String::as_str).await? {
-        summaries.push(summary(&visitor.client, name));
+    for name in reader.readable(SERVICES, &names, String::as_str).await? {
+        summaries.push(summary(&reader.client, name));
     }
     let rows: Vec<_> = try_join_all(summaries).await?.into_iter().flatten().collect();
-    let sheet = Sheet::new("Services");
-    let sheet = match rows.is_empty() {
-        true => sheet.empty("No services yet", "Register an instance to list it.", HOW_TO_REGISTER),
-        false => sheet.table("", &["Service", "Health", "Up", "Registered"], rows),
+    let screen = Screen::new("Services");
+    let screen = match rows.is_empty() {
+        true => {
+            screen.empty("No services yet", "Register an instance to list it.", HOW_TO_REGISTER)
+        }
+        false => screen.table("", &["Service", "Health", "Up", "Registered"], rows),
     };
-    Ok(note_the_rest(sheet, names.len()))
+    Ok(note_the_rest(screen, names.len()))
 }
 
 async fn summary(client: &Client, name: &str) -> Result<Option<Vec<Cell>>> {
@@ -46,17 +48,17 @@ async fn summary(client: &Client, name: &str) -> Result<Option<Vec<Cell>>> {
     Ok(Some(vec![name, health, Cell::text(up), Cell::text(listed.len())]))
 }
 
-async fn one(visitor: &Visitor, name: &str) -> Result<Sheet> {
+async fn one(reader: &Reader, name: &str) -> Result<Screen> {
     let path = path::join(SERVICES, name);
-    visitor.require(&path).await?;
-    let listed = Service::new(&visitor.client, name).list().await?;
-    let shown = visitor.readable(&path, &listed, |one| &one.instance.address).await?;
-    let sheet = Sheet::new(name).trail([Cell::text("Services").link("services", "")]);
+    reader.require(&path).await?;
+    let listed = Service::new(&reader.client, name).list().await?;
+    let shown = reader.readable(&path, &listed, |one| &one.instance.address).await?;
+    let screen = Screen::new(name).trail([Cell::text("Services").link("services", "")]);
     if shown.is_empty() {
-        return Ok(sheet.empty("No instances", "Register one to list it.", HOW_TO_REGISTER));
+        return Ok(screen.empty("No instances", "Register one to list it.", HOW_TO_REGISTER));
     }
     let columns = &["Address", "State", "Weight", "Zone", "Version", "Kept by", "Metadata"];
-    Ok(note_the_rest(sheet.table("", columns, shown.into_iter().map(row)), listed.len()))
+    Ok(note_the_rest(screen.table("", columns, shown.into_iter().map(row)), listed.len()))
 }
 
 fn row(Listed { instance, state, is_permanent, .. }: &Listed) -> Vec<Cell> {

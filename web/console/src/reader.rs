@@ -4,57 +4,56 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::Result;
 use zabra_config::service::Caller;
 use zabra_core::{Acl, Client, ClientBuilder, Error, Permissions, path};
 
-use super::{MAX_ROWS, unless_hidden};
+use crate::pages::{MAX_ROWS, Result, unless_hidden};
 
 /// A token's requests share one session for this long.
 const SESSION_LIFE: Duration = Duration::from_secs(60);
 
 type Login = Option<(String, String)>;
 
-pub struct Visitors {
+pub struct Readers {
     builder: ClientBuilder,
     clients: Mutex<HashMap<Login, Client>>,
 }
 
-impl Visitors {
+impl Readers {
     /// `builder` must have no login.
     pub fn new(builder: ClientBuilder) -> Self {
         Self { builder, clients: Mutex::default() }
     }
 
-    pub fn admit(self: &Arc<Self>, caller: &Caller) -> Result<Visitor> {
+    pub fn of(self: &Arc<Self>, caller: &Caller) -> Result<Reader> {
         let login = caller.login().map(|(user, password)| (user.to_owned(), password.to_owned()));
         let user = login.as_ref().map(|(user, _)| user.as_str().into());
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(client) = clients.get(&login) {
-            return Ok(Visitor { client: client.clone(), user });
+            return Ok(Reader { client: client.clone(), user });
         }
         let log_in = |builder: ClientBuilder, (user, password): &(String, String)| {
             builder.login(user, password)
         };
         let client = login.iter().fold(self.builder.clone(), log_in).connect_lazily()?;
         clients.insert(login.clone(), client.clone());
-        let visitors = self.clone();
+        let readers = self.clone();
         tokio::spawn(async move {
             tokio::time::sleep(SESSION_LIFE).await;
-            visitors.clients.lock().unwrap_or_else(PoisonError::into_inner).remove(&login);
+            readers.clients.lock().unwrap_or_else(PoisonError::into_inner).remove(&login);
         });
-        Ok(Visitor { client, user })
+        Ok(Reader { client, user })
     }
 }
 
-pub struct Visitor {
+pub struct Reader {
     /// Logged in with the token. It also has this process's address and certificate, so check
     /// [`may_read`](Self::may_read) before showing what it reads.
     pub client: Client,
     user: Option<Arc<str>>,
 }
 
-impl Visitor {
+impl Reader {
     /// Whether the node exists, and its ACL lets everyone or the token's holder read it. The
     /// request is issued at once.
     pub fn may_read(&self, path: &str) -> impl Future<Output = zabra_core::Result<bool>> + use<> {

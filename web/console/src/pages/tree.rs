@@ -2,19 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
-use zabra_config::service::console::{Cell, Place, Sheet, Tone};
 use zabra_core::{Child, Stat, path};
 
-use super::{MAX_ROWS, Visitor};
+use super::{MAX_ROWS, Place, Result};
+use crate::reader::Reader;
+use crate::screen::{Cell, Screen, Tone};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;
 
-pub async fn show(visitor: Visitor, place: Place) -> Result<Sheet> {
+pub async fn show(reader: Reader, place: Place) -> Result<Screen> {
     let path = if place.subject.is_empty() { "/" } else { &place.subject };
-    let client = &visitor.client;
+    let client = &reader.client;
     let node = client.get(path).await?;
-    visitor.require(path).await?;
+    reader.require(path).await?;
     let (acl, _) = client.acl(path).await?;
     let list = client.list(path).with_data().limit(MAX_ROWS as u32);
     let page = match place.after {
@@ -26,7 +26,7 @@ pub async fn show(visitor: Visitor, place: Place) -> Result<Sheet> {
         std::iter::successors(path::parent(path), |path| path::parent(path)).collect();
     ancestors.reverse();
     let title = |path| if path == "/" { "Tree" } else { path::name(path) };
-    let mut sheet = Sheet::new(title(path))
+    let mut screen = Screen::new(title(path))
         .trail(ancestors.into_iter().map(|path| Cell::text(title(path)).link("tree", path)))
         .facts([
             ("Children", Cell::text(node.stat.num_children)),
@@ -37,27 +37,28 @@ pub async fn show(visitor: Visitor, place: Place) -> Result<Sheet> {
         ]);
     if !node.data.is_empty() {
         let shown = &node.data[..node.data.len().min(MAX_SHOWN_BYTES)];
-        sheet = match str::from_utf8(&node.data) {
-            Ok(text) => sheet.text("Value", &text[..text.floor_char_boundary(shown.len())]),
-            Err(_) => sheet.text("Value (binary)", shown.escape_ascii().to_string()),
+        screen = match str::from_utf8(&node.data) {
+            Ok(text) => screen.text("Value", &text[..text.floor_char_boundary(shown.len())]),
+            Err(_) => screen.text("Value (binary)", shown.escape_ascii().to_string()),
         };
         if shown.len() < node.data.len() {
-            sheet = sheet.note(Cell::text("This is the first 64 KiB; `zabra get` prints it all."));
+            screen =
+                screen.note(Cell::text("This is the first 64 KiB; `zabra get` prints it all."));
         }
     }
     if !page.children.is_empty() {
         let rows = page.children.iter().map(|child| row(path, child));
-        sheet = sheet.table("Children", &["Name", "Ephemeral", "Children", "Bytes", "Set"], rows);
+        screen = screen.table("Children", &["Name", "Ephemeral", "Children", "Bytes", "Set"], rows);
     }
     if let Some(last) = page.children.last().filter(|_| page.has_more) {
-        sheet = sheet.note(Cell::text("Later children").link("tree", path).after(last.place));
+        screen = screen.note(Cell::text("Later children").link("tree", path).after(last.place));
     }
     let entry = |entry: &zabra_core::Acl| {
         let who = format!("{}:{}", entry.identity.scheme, entry.identity.id);
         vec![Cell::code(who), Cell::code(entry.permissions)]
     };
-    let sheet = sheet.table("Access", &["Who", "Permissions"], acl.iter().map(entry));
-    Ok(sheet.note(Cell::text("Locks at or below this node").link("locks", path)))
+    let screen = screen.table("Access", &["Who", "Permissions"], acl.iter().map(entry));
+    Ok(screen.note(Cell::text("Locks at or below this node").link("locks", path)))
 }
 
 fn row(parent: &str, child: &Child) -> Vec<Cell> {

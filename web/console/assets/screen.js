@@ -1,17 +1,17 @@
-// The read-only pages that the program around the service adds.
+// The read-only pages about the ensemble.
 
 import * as api from "./api.js";
 import { badge, card, empty, fill, h, href, notice, pause, table, trail } from "./dom.js";
 
 const REFRESH_MILLIS = 3000;
 
-export async function showSheet({ main, query, signal }, page) {
+export async function showScreen({ main, query, signal }, page) {
   const [problem, content] = [h("div", { hidden: true }), h("div.stack")];
   fill(main, problem, content);
   while (!signal.aborted) {
     if (!document.hidden || !content.firstChild) {
       try {
-        fill(content, lay(await api.sheet(page, query, signal)));
+        fill(content, lay(await api.screen(page, query, signal)));
         problem.hidden = true;
       } catch (error) {
         fill(problem, notice("bad", error.message));
@@ -24,14 +24,14 @@ export async function showSheet({ main, query, signal }, page) {
   }
 }
 
-const lay = (sheet) => [
+const lay = (screen) => [
   h(
     "header",
     null,
-    sheet.trail.length > 0 && trail(sheet.trail.map(cell)),
-    h("h1", null, sheet.title),
+    screen.trail.length > 0 && trail(screen.trail.map(cell)),
+    h("h1", null, screen.title),
   ),
-  sheet.blocks.map((block) => BLOCKS[block.kind](block)),
+  screen.blocks.map((block) => BLOCKS[block.kind](block)),
 ];
 
 const heading = (title) => title && h("h2", null, title);

@@ -2,55 +2,55 @@
 
 use std::collections::VecDeque;
 
-use anyhow::Result;
-use zabra_config::service::console::{Cell, Place, Sheet, Tone};
 use zabra_core::path;
 use zabra_lock::{Contender, Mode, Mutex};
 
-use super::{MAX_ROWS, Visitor, note_the_rest, unless_hidden};
+use super::{MAX_ROWS, Place, Result, note_the_rest, unless_hidden};
+use crate::reader::Reader;
+use crate::screen::{Cell, Screen, Tone};
 
 const MAX_SEARCHED_NODES: usize = 2000;
 const MAX_LOCKS: usize = 50;
 /// These hold many nodes, and no lock of the user's.
 const PASSED_OVER: [&str; 4] = ["/zabra/config", "/zabra/id", "/zabra/naming", "/zabra/queue"];
 
-pub async fn show(visitor: Visitor, place: Place) -> Result<Sheet> {
-    let (root, mut sheet) = match place.subject.as_str() {
-        "" | "/" => ("/", Sheet::new("Locks")),
-        root => (root, Sheet::new(root).trail([Cell::text("Locks").link("locks", "")])),
+pub async fn show(reader: Reader, place: Place) -> Result<Screen> {
+    let (root, mut screen) = match place.subject.as_str() {
+        "" | "/" => ("/", Screen::new("Locks")),
+        root => (root, Screen::new(root).trail([Cell::text("Locks").link("locks", "")])),
     };
-    let (paths, is_complete) = search(&visitor, root).await?;
+    let (paths, is_complete) = search(&reader, root).await?;
     let mut is_any_shown = false;
     for path in paths {
-        let contenders = match Mutex::new(&visitor.client, &path).contenders().await {
+        let contenders = match Mutex::new(&reader.client, &path).contenders().await {
             Err(zabra_lock::Error::Client(error)) => unless_hidden(Err(error))?,
             contenders => Some(contenders?),
         };
         let contenders = contenders.unwrap_or_default();
-        let shown = visitor.readable(&path, &contenders, |one| path::name(&one.path)).await?;
+        let shown = reader.readable(&path, &contenders, |one| path::name(&one.path)).await?;
         if shown.is_empty() {
             continue;
         }
         is_any_shown = true;
         let columns = &["State", "Label", "Mode", "Fencing token", "Session"];
-        sheet = sheet.table(path, columns, shown.into_iter().map(row));
-        sheet = note_the_rest(sheet, contenders.len());
+        screen = screen.table(path, columns, shown.into_iter().map(row));
+        screen = note_the_rest(screen, contenders.len());
     }
     if !is_any_shown {
         let advice = "Locks, semaphores and elections show here while someone holds one.";
-        sheet = sheet.empty("No lock is held", advice, "zabra lock /locks/demo -- sleep 60");
+        screen = screen.empty("No lock is held", advice, "zabra lock /locks/demo -- sleep 60");
     }
     if !is_complete {
         let note = "Only a part of the tree was searched. Open a node to search below it.";
-        sheet = sheet.note(Cell::text(note).link("tree", root));
+        screen = screen.note(Cell::text(note).link("tree", root));
     }
-    Ok(sheet)
+    Ok(screen)
 }
 
 /// The paths that have contenders, shallowest first, and whether every node was looked at.
-async fn search(visitor: &Visitor, root: &str) -> Result<(Vec<String>, bool)> {
+async fn search(reader: &Reader, root: &str) -> Result<(Vec<String>, bool)> {
     let visit = |path: String| {
-        (visitor.client.list(&path).limit(MAX_ROWS as u32).send(), visitor.may_read(&path), path)
+        (reader.client.list(&path).limit(MAX_ROWS as u32).send(), reader.may_read(&path), path)
     };
     let mut listings = VecDeque::from([visit(root.to_owned())]);
     let (mut locks, mut searched, mut is_complete) = (Vec::new(), 1, true);

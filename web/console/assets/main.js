@@ -5,9 +5,10 @@ import { showApps } from "./apps.js";
 import { button, card, empty, field, fill, h, href, notice, toasts } from "./dom.js";
 import { drafts } from "./draft.js";
 import { showEnvironment } from "./environment.js";
-import { showSheet } from "./sheet.js";
+import { showScreen } from "./screen.js";
 
 const THEME = "zabra-theme";
+const PAGES = ["Servers", "Tree", "Services", "Locks", "Queues"];
 const root = document.documentElement;
 const brand = () =>
   h(
@@ -23,8 +24,7 @@ let view = new AbortController();
 
 async function start() {
   try {
-    const [me, { pages }] = [await api.get(["whoami"]), await api.pages()];
-    frame = layFrame(me, pages);
+    frame = layFrame(await api.get(["whoami"]));
     route();
   } catch (error) {
     showSignIn(error.status === 401 && !api.token.get() ? null : error.message);
@@ -84,14 +84,14 @@ function switchTheme() {
   localStorage.setItem(THEME, root.dataset.theme);
 }
 
-function layFrame(me, pages) {
+function layFrame(me) {
   const item = (parts, title) => h("a.item", { href: href(parts) }, title);
   const nav = h(
     "nav",
     { "aria-label": "Sections" },
     item(["apps"], "Configuration"),
-    pages.length > 0 && h("h2", null, "Ensemble"),
-    pages.map(({ name, title }) => item(["pages", name], title)),
+    h("h2", null, "Ensemble"),
+    PAGES.map((title) => item(["pages", title.toLowerCase()], title)),
   );
   const account = h(
     "div.account.row",
@@ -142,7 +142,7 @@ async function route() {
     document.title = `${title || nav.querySelector("[aria-current]")?.textContent || "Not found"} · zabra`;
     if (section === "apps" && parts.length >= 2) await showEnvironment(context, ...parts);
     else if (section === "apps") await showApps(context);
-    else if (section === "pages") await showSheet(context, parts[0]);
+    else if (section === "pages") await showScreen(context, parts[0]);
     else throw new Error("There is no such page.");
   } catch (error) {
     const back = h("a", { href: "#/" }, "Back to the configuration");
