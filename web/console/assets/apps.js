@@ -52,7 +52,7 @@ export async function showApps({ main, me, query, signal }) {
   box.oninput = () => search(TYPING_MILLIS);
   fill(
     main,
-    h("header.row", null, h("h1", null, "Configuration"), apps.length > 0 && [box, create()]),
+    h("header.row", h("h1", "Configuration"), apps.length > 0 && [box, create()]),
     results,
   );
   if (!signal.aborted) await search(0);
@@ -63,7 +63,7 @@ const nothingYet = (create) =>
     ? empty(
         "No configuration yet",
         "Create an environment and add a file here, or publish one from a terminal.",
-        [create, h("code", null, "zabra config publish shop/prod/limits.toml limits.toml")],
+        [create, h("code", "zabra config publish shop/prod/limits.toml limits.toml")],
       )
     : empty(
         "Nothing to show",
@@ -76,19 +76,17 @@ function appCard({ name, environments }) {
     return [
       h(
         "span.row",
-        null,
         h("a.name", { href: href(["apps", name, env]) }, env),
         drafts.of(name, env).isDirty && badge("draft", "accent"),
       ),
       h(
         "span.row",
-        null,
         stable ? badge(`release ${stable.number}`) : muted("none"),
         canary && badge(`canary ${canary.number}`, "warning"),
       ),
       latest && plural(Object.keys(latest.files).length, "file"),
       latest && [
-        latest.comment && h("div", null, latest.comment),
+        latest.comment && h("div", latest.comment),
         muted(latest.author, " · "),
         time(latest.time),
       ],
@@ -96,7 +94,7 @@ function appCard({ name, environments }) {
   };
   const listing = table(["Environment", "Out now", "Files", "Last change"], environments.map(row));
   listing.classList.add("environments");
-  return card(h("h2", null, name), listing);
+  return card(h("h2", name), listing);
 }
 
 function hitsCard({ hits, has_more }) {
@@ -116,10 +114,10 @@ function hitsCard({ hits, has_more }) {
       [app, env, file].filter(Boolean).join("/"),
     ),
     line,
-    h("code", null, text),
+    h("code", text),
   ];
   const count = `${has_more ? "The first " : ""}${plural(hits.length, "result")}`;
-  return card(h("h2", null, count), table(["Where", "Line", "Text"], hits.map(row)));
+  return card(h("h2", count), table(["Where", "Line", "Text"], hits.map(row)));
 }
 
 function askForEnvironment() {
@@ -129,12 +127,11 @@ function askForEnvironment() {
   ask({
     title: "New environment",
     body: [
-      h("div.row", null, field("App", app), field("Environment", env)),
+      h("div.row", field("App", app), field("Environment", env)),
       h(
         "p.muted",
-        null,
         "It exists from its first release. The files of the environment ",
-        h("code", null, "default"),
+        h("code", "default"),
         " lie beneath those of all the others.",
       ),
     ],

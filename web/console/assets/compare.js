@@ -24,8 +24,7 @@ export async function compareTab(page) {
   const result = h("div");
   const choice = h(
     "select",
-    null,
-    others.map((env) => h("option", null, env)),
+    others.map((env) => h("option", env)),
   );
   choice.value = [page.query.with, ...others.filter((env) => env !== "default"), "default"].find(
     (env) => others.includes(env),
@@ -47,11 +46,10 @@ export async function compareTab(page) {
   await compare();
   const controls = h(
     "div.row",
-    null,
-    h("label.row", null, "From", choice),
+    h("label.row", "From", choice),
     "to",
-    h("b", null, page.env),
-    h("span.push", null, muted("Values as instances get them, with default beneath.")),
+    h("b", page.env),
+    h("span.push", muted("Values as instances get them, with default beneath.")),
   );
-  return { element: h("div.stack", null, controls, result), onrelease: compare };
+  return { element: h("div.stack", controls, result), onrelease: compare };
 }

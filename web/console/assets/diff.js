@@ -6,10 +6,10 @@ const TONES = { added: "good", removed: "bad", changed: "accent" };
 const MAX_LINES = 5000;
 
 export function diffs(files, whenNone = "No differences.") {
-  if (files.length === 0) return h("p.muted", null, whenNone);
+  if (files.length === 0) return h("p.muted", whenNone);
   const file = ({ name, change, diff }) =>
-    card([h("h3", null, name), badge(change, TONES[change])], diff && lines(diff));
-  return h("div.stack", null, files.map(file));
+    card([h("h3", name), badge(change, TONES[change])], diff && lines(diff));
+  return h("div.stack", files.map(file));
 }
 
 function lines(diff) {
@@ -18,8 +18,7 @@ function lines(diff) {
   const row = (style, from, to, sign, text) =>
     h(
       `tr.${style}`,
-      null,
-      [from, to, sign, text].map((cell) => h("td", null, cell)),
+      [from, to, sign, text].map((cell) => h("td", cell)),
     );
   const rows = all.slice(0, MAX_LINES).map((line) => {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
@@ -33,5 +32,5 @@ function lines(diff) {
     const rest = `${all.length - MAX_LINES} more lines are not shown.`;
     rows.push(row("hunk", "", "", "", rest));
   }
-  return h("table.diff", null, h("tbody", null, rows));
+  return h("table.diff", h("tbody", rows));
 }

@@ -1,12 +1,13 @@
 // Building blocks. Text only ever enters the page as text nodes: nothing here parses HTML, and the
 // page's content security policy would refuse it.
 
-/** Makes an element from "tag.class.class", its attributes and `on...` listeners, and children. */
-export function h(selector, attributes, ...children) {
+/** Makes an element from "tag.class.class", any attributes and `on...` listeners, and children. */
+export function h(selector, ...children) {
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes);
-  for (const [name, value] of Object.entries(attributes ?? {})) {
+  for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value === true) element.setAttribute(name, "");
     else if (isPresent(value)) element.setAttribute(name, value);
@@ -19,7 +20,7 @@ const isPresent = (value) => value !== null && value !== undefined && value !== 
 
 /** Replaces an element's children if they differ, leaving the keyboard where it was. */
 export function fill(parent, ...children) {
-  const next = h("div", null, children);
+  const next = h("div", children);
   const old = parent.childNodes;
   const isSame = (node, index) => node.isEqualNode(old[index]);
   if (old.length === next.childNodes.length && [...next.childNodes].every(isSame)) return;
@@ -40,10 +41,10 @@ export function href(parts, query = {}) {
   return `#/${parts.map(encodeURIComponent).join("/")}${search}`;
 }
 
-export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, null, text);
-export const muted = (...text) => h("span.muted", null, text);
+export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
+export const muted = (...text) => h("span.muted", text);
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-export const field = (label, input) => h("label.field", null, label, input);
+export const field = (label, input) => h("label.field", label, input);
 
 export const button = (label, onclick, style = "plain", attributes = {}) =>
   h(`button.${style}`, { type: "button", onclick, ...attributes }, label);
@@ -52,27 +53,25 @@ export const notice = (tone, ...content) =>
   h(`div.notice.${tone}`, { role: tone === "bad" && "alert" }, content);
 
 export const card = (heading, ...content) =>
-  h("section.card", null, heading && h("header.row", null, heading), content);
+  h("section.card", heading && h("header.row", heading), content);
 
-export const empty = (title, advice, next) =>
-  h("div.empty", null, h("h2", null, title), h("p", null, advice), next);
+export const empty = (title, advice, next) => h("div.empty", h("h2", title), h("p", advice), next);
 
 export const trail = (links) =>
   h(
     "nav.trail",
     { "aria-label": "Breadcrumb" },
-    links.map((link) => h("span", null, link)),
+    links.map((link) => h("span", link)),
   );
 
 export function table(columns, rows) {
   const head = h(
     "tr",
-    null,
     columns.map((column) => h("th", { scope: "col" }, column)),
   );
-  const labelled = (cell, index) => h("td", { "data-label": columns[index] }, h("div", null, cell));
-  const body = rows.map((row) => h("tr", null, row.map(labelled)));
-  return h("div.scroll", null, h("table", null, h("thead", null, head), h("tbody", null, body)));
+  const labelled = (cell, index) => h("td", { "data-label": columns[index] }, h("div", cell));
+  const body = rows.map((row) => h("tr", row.map(labelled)));
+  return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
 }
 
 export function time(millis) {
@@ -88,7 +87,7 @@ export function time(millis) {
  */
 export function ask({ title, body, action, submit, isWide }) {
   const problem = h("div", { hidden: true });
-  const confirm = h("button.primary", null, action);
+  const confirm = h("button.primary", action);
   let isBusy = false;
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -104,11 +103,10 @@ export function ask({ title, body, action, submit, isWide }) {
   };
   const footer = h(
     "footer.row",
-    null,
     button("Cancel", () => dialog.close()),
     confirm,
   );
-  const form = h("form.stack", { onsubmit }, h("h2", null, title), body, problem, footer);
+  const form = h("form.stack", { onsubmit }, h("h2", title), body, problem, footer);
   const attributes = { "aria-label": title, onclose: () => dialog.remove() };
   const dialog = h(isWide ? "dialog.wide" : "dialog", attributes, form);
   document.body.append(dialog);

@@ -47,13 +47,13 @@ export function editor({ name, text, isReadOnly, onedit }) {
       h(
         "button",
         { type: "button", onclick: () => goTo(line ?? 1) },
-        line && h("b", null, `Line ${line}: `),
+        line && h("b", `Line ${line}: `),
         message,
       );
     fill(marks, problems.filter(({ line }) => line).map(stripe));
     fill(list, problems.map(entry));
     area.setAttribute("aria-invalid", problems.length > 0);
   };
-  const lines = h("div.lines", null, marks, numbers, area);
-  return { element: h("div", null, h("div.editor", null, lines), list), showProblems, goTo };
+  const lines = h("div.lines", marks, numbers, area);
+  return { element: h("div", h("div.editor", lines), list), showProblems, goTo };
 }

@@ -52,12 +52,10 @@ export async function showEnvironment({ main, query, signal }, app, env, tabName
     main,
     h(
       "header",
-      null,
       trail([h("a", { href: href(["apps"]) }, "Configuration")]),
       h(
         "div.row",
-        null,
-        h("h1", null, app, h("span.muted", null, " / "), env),
+        h("h1", app, h("span.muted", " / "), env),
         !page.environment.may_publish && badge("read only"),
         link,
       ),

@@ -82,8 +82,8 @@ class FilesTab {
     }
     this.pane.replaceChildren(this.toolbar(file), this.content(file));
     if (!this.element.contains(this.pane)) {
-      const workspace = h("div.workspace", null, this.list, this.pane);
-      this.element.replaceChildren(this.conflict, h("section.card", null, workspace, this.footer));
+      const workspace = h("div.workspace", this.list, this.pane);
+      this.element.replaceChildren(this.conflict, h("section.card", workspace, this.footer));
     }
     this.layAroundEditor();
   }
@@ -104,8 +104,7 @@ class FilesTab {
           : button("Remove file", change(null), "small.danger.push");
     return h(
       "header.row",
-      null,
-      h("h2", null, name),
+      h("h2", name),
       state === "inherited" && muted("from default"),
       isOverlay && muted("overrides default"),
       has_secrets && badge("secrets masked"),
@@ -149,7 +148,7 @@ class FilesTab {
         this.selected = name;
         this.lay();
       };
-      return button([h("span", null, name), mark], onclick, "item", {
+      return button([h("span", name), mark], onclick, "item", {
         "aria-current": name === this.selected && "true",
       });
     };
@@ -165,7 +164,7 @@ class FilesTab {
       ? `These are the files outside the canary. Promote or abort it before you publish again.`
       : draft.isDirty
         ? `${plural(draft.files.size, "file")} changed, not yet published`
-        : ["Write ", h("code", null, "SECRET<<value>>"), " to store a value encrypted."];
+        : ["Write ", h("code", "SECRET<<value>>"), " to store a value encrypted."];
     this.footer.hidden = !may_publish;
     fill(
       this.footer,
@@ -173,7 +172,6 @@ class FilesTab {
       muted(hint),
       h(
         "span.row.push",
-        null,
         draft.isDirty && button("Discard", () => this.askToDiscard()),
         button("Review changes", () => this.review(), "primary", {
           disabled: !draft.isDirty || Boolean(canary),
@@ -258,17 +256,15 @@ class FilesTab {
         { role: "alert" },
         h(
           "div",
-          null,
-          h("h2", null, `${author} published release ${latest} while you were editing`),
-          comment && h("p.text", null, comment),
+          h("h2", `${author} published release ${latest} while you were editing`),
+          comment && h("p.text", comment),
           h(
             "p.muted",
-            null,
             "Your text is kept below. It will replace the files that you changed, so copy in what you need from these changes.",
           ),
         ),
-        h("div.changes", null, theirs),
-        h("div", null, button("Continue with my text", accept)),
+        h("div.changes", theirs),
+        h("div", button("Continue with my text", accept)),
       ),
     );
   }
@@ -287,11 +283,10 @@ class FilesTab {
     };
     const advice = h(
       "p.muted",
-      null,
       "Its ending decides its format. ",
-      h("code", null, "NAME.schema.json"),
+      h("code", "NAME.schema.json"),
       " is the JSON Schema of ",
-      h("code", null, "NAME"),
+      h("code", "NAME"),
       ".",
     );
     ask({ title: "Add file", body: [field("File name", input), advice], action: "Add", submit });
@@ -304,11 +299,7 @@ class FilesTab {
       this.conflict.hidden = true;
       this.lay();
     };
-    const body = h(
-      "p",
-      null,
-      `Your changes to ${[...this.draft.files.keys()].join(", ")} will be lost.`,
-    );
+    const body = h("p", `Your changes to ${[...this.draft.files.keys()].join(", ")} will be lost.`);
     ask({ title: "Discard your changes?", body, action: "Discard changes", submit });
   }
 }

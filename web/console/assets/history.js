@@ -25,14 +25,13 @@ export async function historyTab(page) {
       const back = () => rollBack(page, number).catch((error) => toast(error.message, "bad"));
       fill(
         detail,
-        audience && h("p.muted", null, `For ${describeAudience(audience)}.`),
+        audience && h("p.muted", `For ${describeAudience(audience)}.`),
         changes,
         may_publish &&
           number !== stable?.number &&
           number !== canary?.number &&
           h(
             "div.row",
-            null,
             button(`Roll back to release ${number}`, back, "plain", { disabled: Boolean(canary) }),
             canary && muted("Promote or abort the canary first."),
           ),
@@ -43,12 +42,11 @@ export async function historyTab(page) {
       { open: opened.has(number), ontoggle },
       h(
         "summary.row",
-        null,
-        h("b", null, `Release ${number}`),
+        h("b", `Release ${number}`),
         number === stable?.number && badge("current", "good"),
         kindBadge(release),
-        h("span.comment", null, comment || muted(changed.join(", "))),
-        h("span.push", null, muted(author, " · "), time(release.time)),
+        h("span.comment", comment || muted(changed.join(", "))),
+        h("span.push", muted(author, " · "), time(release.time)),
       ),
       detail,
     );

@@ -49,22 +49,15 @@ function showSignIn(problem) {
   document.body.replaceChildren(
     h(
       "main",
-      null,
       h(
         "form.card.stack.sign-in",
         { onsubmit },
         brand(),
-        h("h1", null, "Sign in"),
+        h("h1", "Sign in"),
         field("Token", token),
         problem && notice("bad", problem),
-        h("button.primary", null, "Sign in"),
-        h(
-          "p.muted",
-          null,
-          "An admin makes one with ",
-          h("code", null, "zabra config token create"),
-          ".",
-        ),
+        h("button.primary", "Sign in"),
+        h("p.muted", "An admin makes one with ", h("code", "zabra config token create"), "."),
       ),
     ),
   );
@@ -90,17 +83,15 @@ function layFrame(me) {
     "nav",
     { "aria-label": "Sections" },
     item(["apps"], "Configuration"),
-    h("h2", null, "Ensemble"),
+    h("h2", "Ensemble"),
     PAGES.map((title) => item(["pages", title.toLowerCase()], title)),
   );
   const account = h(
     "div.account.row",
-    null,
     h(
       "p.muted",
-      null,
       me.access_control
-        ? ["Signed in as ", h("b", null, me.name)]
+        ? ["Signed in as ", h("b", me.name)]
         : "No tokens yet: open to this machine only.",
     ),
     button("Theme", switchTheme, "small", { title: "Switch between light and dark" }),
@@ -109,7 +100,7 @@ function layFrame(me) {
   const outlet = h("main", { tabindex: -1 });
   document.body.replaceChildren(
     button("Skip to content", () => outlet.focus(), "skip"),
-    h("div.frame", null, h("aside.sidebar", null, brand(), nav, account), outlet),
+    h("div.frame", h("aside.sidebar", brand(), nav, account), outlet),
     toasts,
   );
   return { me, nav, outlet };

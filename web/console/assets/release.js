@@ -17,15 +17,13 @@ function audienceFields() {
   return {
     element: h(
       "div.stack",
-      null,
       h(
         "div.row",
-        null,
         field("Labels", labels),
         field("Addresses", addresses),
         field("Percent", percent),
       ),
-      h("label.row", null, autoAbort, "Abort as soon as an instance rejects it"),
+      h("label.row", autoAbort, "Abort as soon as an instance rejects it"),
     ),
     read: () => ({
       labels: words(labels),
@@ -64,13 +62,13 @@ export function review(page, draft, changes, onconflict) {
     title: `Review release ${draft.base + 1} of ${page.app}/${page.env}`,
     isWide: true,
     body: [
-      h("div.changes", null, diffs(changes)),
+      h("div.changes", diffs(changes)),
       field("Comment", comment),
       h(
         "div.row.choices",
         { role: "radiogroup", "aria-label": "Who gets it" },
-        h("label.row", null, everyone, "Every instance"),
-        h("label.row", null, some, "A canary: only some instances"),
+        h("label.row", everyone, "Every instance"),
+        h("label.row", some, "A canary: only some instances"),
       ),
       audience.element,
     ],
@@ -119,7 +117,7 @@ export function promote(page) {
   step(page, {
     title: `Promote release ${page.environment.latest}`,
     body: [
-      h("p", null, "Every instance will get the canary's files."),
+      h("p", "Every instance will get the canary's files."),
       rejections > 0 && notice("warning", `${plural(rejections, "instance")} rejected them.`),
     ],
     action: "Promote to all",
@@ -130,7 +128,7 @@ export function promote(page) {
 export function abort(page) {
   step(page, {
     title: `Abort release ${page.environment.latest}`,
-    body: h("p", null, "The canary's instances will go back to the files that the others have."),
+    body: h("p", "The canary's instances will go back to the files that the others have."),
     action: "Abort canary",
     route: ["canary", "abort"],
   });
@@ -141,7 +139,7 @@ export function widen(page) {
   step(page, {
     title: "Widen the canary",
     body: [
-      h("p", null, `It is now for ${describeAudience(page.environment.canary.audience)}. Add:`),
+      h("p", `It is now for ${describeAudience(page.environment.canary.audience)}. Add:`),
       audience.element,
     ],
     action: "Widen canary",
@@ -156,8 +154,8 @@ export async function rollBack(page, to) {
   step(page, {
     title: `Roll back to release ${to}`,
     body: [
-      h("p", null, `This makes release ${base + 1}, for every instance, with these changes:`),
-      h("div.changes", null, diffs(changes, "None: the files are the same.")),
+      h("p", `This makes release ${base + 1}, for every instance, with these changes:`),
+      h("div.changes", diffs(changes, "None: the files are the same.")),
     ],
     action: "Roll back",
     route: ["rollback"],

@@ -19,7 +19,6 @@ export function statusCard(page) {
     may_publish &&
     h(
       "div.row",
-      null,
       button("Abort", () => abort(page), "danger"),
       button("Widen", () => widen(page)),
       button("Promote", () => promote(page), isRejected ? "plain" : "primary"),
@@ -30,21 +29,17 @@ export function statusCard(page) {
     { "aria-label": "What is out now" },
     h(
       "div.row",
-      null,
       h(
         "div.summary",
-        null,
         h(
           "div.row",
-          null,
-          h("h2", null, `Release ${release.number}`),
+          h("h2", `Release ${release.number}`),
           canary
             ? badge(`canary for ${describeAudience(canary.audience)}`, "warning")
             : kindBadge(release),
         ),
         h(
           "p.text",
-          null,
           release.comment && `${release.comment} `,
           muted("by ", release.author, " · "),
           time(release.time),
@@ -84,11 +79,10 @@ function progress(instances, whenNone, note) {
     counts.length > 0 && h("div.bar", { "aria-hidden": "true" }, counts.map(segment)),
     h(
       "div.row",
-      null,
       counts.length
         ? counts.map(([state, count]) => badge(`${count} ${state}`, TONES[state]))
         : muted(whenNone),
-      note && h("span.muted.push", null, note),
+      note && h("span.muted.push", note),
     ),
   ];
 }
@@ -101,18 +95,18 @@ export async function instancesTab(page) {
     const { stable, canary } = page.environment;
     const diff =
       canary && (await page.get(["diff"], { from: stable?.number ?? 0, to: canary.number }));
-    fill(changes, diff && [h("h2", null, "What the canary changes"), diffs(diff.changes)]);
+    fill(changes, diff && [h("h2", "What the canary changes"), diffs(diff.changes)]);
   };
   oninstances();
   await onrelease();
-  return { element: h("div.stack", null, list, changes), oninstances, onrelease };
+  return { element: h("div.stack", list, changes), oninstances, onrelease };
 }
 
 const nobody = ({ app, env }) =>
   empty(
     "No instance is reading this environment",
     "Each running client is listed here with the release that it applied or rejected. To try one:",
-    h("code", null, `zabra config sync ${app}/${env} ./config`),
+    h("code", `zabra config sync ${app}/${env} ./config`),
   );
 
 function instanceTable(page) {
@@ -131,20 +125,12 @@ function instanceTable(page) {
     time: millis,
   }) => [
     [
-      h(
-        "span.row",
-        null,
-        h("span.name", null, instance.name),
-        in_canary && badge("canary", "warning"),
-      ),
+      h("span.row", h("span.name", instance.name), in_canary && badge("canary", "warning")),
       muted(
         [env !== page.env && env, instance.address, ...instance.labels].filter(Boolean).join(" · "),
       ),
     ],
-    [
-      badge(progress, TONES[progress]),
-      progress === "rejected" && h("div.reason.text", null, reason),
-    ],
+    [badge(progress, TONES[progress]), progress === "rejected" && h("div.reason.text", reason)],
     (page.env === env ? release : default_release) || muted("none"),
     [file ?? "all files", protocol !== "native" && muted(` · ${protocol}`)],
     time(millis),
@@ -156,6 +142,6 @@ function instanceTable(page) {
       sorted.slice(0, MAX_ROWS).map(row),
     ),
     sorted.length > MAX_ROWS &&
-      h("p.padded.muted", null, `${sorted.length - MAX_ROWS} more are counted above.`),
+      h("p.padded.muted", `${sorted.length - MAX_ROWS} more are counted above.`),
   ];
 }

@@ -25,21 +25,15 @@ export async function showScreen({ main, query, signal }, page) {
 }
 
 const lay = (screen) => [
-  h(
-    "header",
-    null,
-    screen.trail.length > 0 && trail(screen.trail.map(cell)),
-    h("h1", null, screen.title),
-  ),
+  h("header", screen.trail.length > 0 && trail(screen.trail.map(cell)), h("h1", screen.title)),
   screen.blocks.map((block) => BLOCKS[block.kind](block)),
 ];
 
-const heading = (title) => title && h("h2", null, title);
-const fact = ([label, value]) =>
-  h("div.card", null, h("dt", null, label), h("dd", null, cell(value)));
+const heading = (title) => title && h("h2", title);
+const fact = ([label, value]) => h("div.card", h("dt", label), h("dd", cell(value)));
 
 const BLOCKS = {
-  facts: ({ facts }) => h("dl.facts", null, facts.map(fact)),
+  facts: ({ facts }) => h("dl.facts", facts.map(fact)),
   table: ({ title, columns, rows }) =>
     card(
       heading(title) || null,
@@ -48,13 +42,13 @@ const BLOCKS = {
         rows.map((row) => row.map(cell)),
       ),
     ),
-  text: ({ title, text }) => card(heading(title), h("pre.padded.text", null, text)),
-  note: ({ note }) => h("p.muted", null, cell(note)),
-  empty: ({ title, advice, command }) => card(null, empty(title, advice, h("code", null, command))),
+  text: ({ title, text }) => card(heading(title), h("pre.padded.text", text)),
+  note: ({ note }) => h("p.muted", cell(note)),
+  empty: ({ title, advice, command }) => card(null, empty(title, advice, h("code", command))),
 };
 
 function cell({ text, is_code, tone, link }) {
-  const content = tone ? badge(text, tone) : is_code ? h("code", null, text) : text;
+  const content = tone ? badge(text, tone) : is_code ? h("code", text) : text;
   if (!link) return content;
   const { page, ...query } = link;
   return h("a", { href: href(["pages", page], query) }, content);
