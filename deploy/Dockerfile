@@ -7,7 +7,8 @@ RUN cargo install --locked --path cli --root /out
 FROM debian:bookworm-slim
 RUN useradd --system --uid 2181 zabra && install -d -o zabra -m 700 /var/lib/zabra
 COPY --from=build /out/bin/zabra /usr/local/bin/zabra
-USER zabra
+# Kubernetes' runAsNonRoot can check only a number.
+USER 2181
 ENV ZABRA_DATA_DIR=/var/lib/zabra
 VOLUME /var/lib/zabra
 # Native clients, ZooKeeper's clients, peers, and metrics.
