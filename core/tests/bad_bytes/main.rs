@@ -1,5 +1,5 @@
 //! Seeded corruption of everything that a server reads: no input may panic it, or make it allocate
-//! by a length that it has not checked. `.fuzz/` runs the same targets under libFuzzer.
+//! by a length that it has not checked. `testing/fuzz` runs the same targets under libFuzzer.
 
 mod disk;
 mod samples;

@@ -1,4 +1,4 @@
-//! One fault run. `testing/faults/README.md` says what it needs and what it checks.
+//! One fault run. `testing/README.md` says what it needs and what it checks.
 
 use clap::Parser;
 

@@ -7,8 +7,10 @@ use zabra_zookeeper_compat::import::Source;
 use zabra_zookeeper_compat::jute::Writer;
 
 const HEADER_BYTES: usize = 16;
-const SNAPSHOT: &[u8] = include_bytes!("../../tests/import/data/plain/version-2/snapshot.0");
-const LOG: &[u8] = include_bytes!("../../tests/import/data/plain/version-2/log.1");
+const SNAPSHOT: &[u8] =
+    include_bytes!("../../../zookeeper-compat/tests/import/data/plain/version-2/snapshot.0");
+const LOG: &[u8] =
+    include_bytes!("../../../zookeeper-compat/tests/import/data/plain/version-2/log.1");
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((choice, bytes)) = bytes.split_first() else { return };
