@@ -4,7 +4,7 @@ use tokio::sync::watch;
 use zabra_core::Client;
 
 use crate::access::Access;
-use crate::track::RETRY_PAUSE;
+use crate::feed::RETRY_PAUSE;
 use crate::{Result, layout};
 
 pub const LOCKED_OUT: &str = "access control is on, and the service is not logged in as an admin; \

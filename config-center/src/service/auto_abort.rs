@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use zabra_core::{Event, EventKind};
 
 use super::Shared;
-use crate::track::RETRY_PAUSE;
+use crate::feed::RETRY_PAUSE;
 use crate::{Receipt, Result, Store, Verdict, layout};
 
 pub async fn run(shared: &Shared) {

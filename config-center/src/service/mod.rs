@@ -26,6 +26,7 @@ use zabra_core::Client;
 use zabra_http::{IsHttps, Server};
 
 use self::access_state::{AccessState, LOCKED_OUT};
+#[allow(unused_imports)]
 use self::feeds::{self as hub, Hub};
 use self::fetchers::Fetchers;
 use self::monitoring::Metrics;

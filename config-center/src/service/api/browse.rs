@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Content;
+use crate::feed::{self, LoadedHead};
 use crate::service::failure::{Failure, In, Params, Reply, Segments};
 use crate::service::{Caller, Shared};
 use crate::snapshot::Layer;
-use crate::track::{self, Track};
 use crate::{Environment, Format, Right, Scope, secret};
 
 const MAX_HITS: usize = 200;
@@ -59,7 +59,7 @@ pub async fn environment(
     In(scope): In,
 ) -> Reply {
     caller.require(Right::Read, &scope)?;
-    let track::State { own, base } = track::State::read(&shared.client, &scope).await?;
+    let feed::State { own, base, .. } = feed::State::read(&shared.client, &scope).await?;
     let mut body = summary(&own.head.environment, &caller);
     body["files"] = files(&own.stable);
     body["canary_files"] = own.canary.as_deref().map(files).into();
@@ -133,7 +133,7 @@ pub async fn search(
         }
         let hit = |file: Option<&str>, line: Option<usize>, text: Option<String>| json!({"app": scope.app(), "env": scope.env(), "file": file, "line": line, "text": text});
         hits.extend(matches(&scope.to_string()).then(|| hit(None, None, None)));
-        for (name, stored) in &Track::read(&shared.client, &scope).await?.stable.files {
+        for (name, stored) in &LoadedHead::read(&shared.client, &scope).await?.stable.files {
             hits.extend(matches(name).then(|| hit(Some(name), None, None)));
             let masked = secret::mask(stored);
             let text = String::from_utf8_lossy(&masked);

@@ -23,7 +23,7 @@ use crate::service::failure::{Failure, In, Params, Reply, Segments};
 use crate::service::fetchers::Who;
 use crate::service::monitoring::Seat;
 use crate::service::{Caller, Shared};
-use crate::{Error, Instance, Result, Right, Rollout, Scope, Snapshot, track};
+use crate::{Error, Instance, Result, Right, Rollout, Scope, Snapshot, feed};
 
 /// How often an open stream renews its receipt.
 const RENEWAL: Duration = Duration::from_secs(120);
@@ -70,7 +70,7 @@ impl FromRequestParts<Arc<Shared>> for Reader {
 }
 
 impl Reader {
-    fn view(&self, state: &track::State) -> Snapshot {
+    fn view(&self, state: &feed::State) -> Snapshot {
         let snapshot = state.snapshot(Some(&self.instance), &self.shared.keys);
         if self.options.reveal { snapshot } else { snapshot.masked() }
     }
