@@ -83,6 +83,13 @@ impl Error {
         matches!(self, Self::SessionExpired { .. } | Self::Unavailable { .. } | Self::Overloaded)
     }
 
+    /// Whether a node was not as the call took it to be: missing, present, changed, or with
+    /// children. After a read, that means that another client wrote in between.
+    pub fn is_conflict(&self) -> bool {
+        use Error::{ConditionFailed, NoNode, NodeExists, NotEmpty};
+        matches!(self, NoNode { .. } | NodeExists { .. } | ConditionFailed { .. } | NotEmpty { .. })
+    }
+
     pub(crate) fn refused(code: Code, path: String) -> Self {
         match code {
             Code::NoNode => Self::NoNode { path },

@@ -37,7 +37,8 @@ pub mod transport;
 
 pub use bytes::Bytes;
 pub use client::{
-    Client, ClientBuilder, ConnectionState, Hold, Lease, OneShot, OwnedNode, Session, Watcher,
+    Client, ClientBuilder, ConnectionState, Hold, Lease, OneShot, OwnedNode, Retry, Session,
+    Watcher,
 };
 pub use error::{Error, Result};
 pub use model::acl::{Acl, Identity, Permissions};

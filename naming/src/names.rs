@@ -92,13 +92,7 @@ impl Names {
     pub async fn list(&self, parent: &str) -> Result<Vec<String>> {
         let is_top = matches!(parent, "" | "/");
         let path = if is_top { NAMES.to_owned() } else { path_of(parent)? };
-        self.client.sync().await?;
-        let mut names = match self.client.children(&path).await {
-            Err(ClientError::NoNode { .. }) => Vec::new(),
-            names => names?,
-        };
-        names.sort_unstable();
-        Ok(names)
+        tree::sorted_children(&self.client, &path).await
     }
 
     /// Removes a name's value. The names below it stay.
@@ -117,7 +111,7 @@ impl Names {
                     self.prune(&path).await;
                     return Ok(());
                 }
-                Err(error) if tree::is_race(&error) => {}
+                Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),
             }
         }
@@ -135,12 +129,12 @@ impl Names {
                 None => {
                     tree::ensure(&self.client, NAMES, None).await?;
                     let create = Op::create(&path, &data).with_parents();
-                    vec![tree::with_acl(create, self.acl.as_deref())]
+                    vec![create.maybe_acl(self.acl.as_deref())]
                 }
             };
             match self.client.multi(ops).await {
                 Ok(_) => return Ok(()),
-                Err(error) if tree::is_race(&error) => {}
+                Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),
             }
         }

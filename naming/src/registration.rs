@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use zabra_core::Error as ClientError;
 
-use crate::keeper::{Keeper, Order};
+use crate::registrar::{Order, Registrar};
 use crate::{Error, Instance, Result, Service};
 
 const MAX_QUEUED_ORDERS: usize = 16;
@@ -42,7 +42,7 @@ impl Register {
     }
 }
 
-/// Each check is a task of its own. The keeper does not poll this stream while it waits for the
+/// Each check is a task of its own. The registrar does not poll this stream while it waits for the
 /// ensemble, so an outage would otherwise time out the check of a healthy instance.
 fn verdicts<C, F>(interval: Duration, check: C) -> BoxStream<'static, bool>
 where
@@ -69,9 +69,9 @@ impl IntoFuture for Register {
         async move {
             let instance = self.instance.checked()?;
             let address = instance.address.clone();
-            let keeper = Keeper::register(self.service, instance, self.verdicts).await?;
+            let registrar = Registrar::register(self.service, instance, self.verdicts).await?;
             let (orders, inbox) = mpsc::channel(MAX_QUEUED_ORDERS);
-            tokio::spawn(keeper.run(inbox));
+            tokio::spawn(registrar.run(inbox));
             Ok(Registration { address, orders })
         }
         .boxed()

@@ -15,13 +15,7 @@ use crate::{Error, Filter, Instance, Register, Resolver, Result, State};
 /// # Cancel safety
 /// It changes nothing.
 pub async fn services(client: &Client) -> Result<Vec<String>> {
-    client.sync().await?;
-    let mut names = match client.children(SERVICES).await {
-        Err(ClientError::NoNode { .. }) => Vec::new(),
-        names => names?,
-    };
-    names.sort_unstable();
-    Ok(names)
+    tree::sorted_children(client, SERVICES).await
 }
 
 /// A named service. It need not exist yet.
@@ -102,7 +96,7 @@ impl Service {
             let ops = self.replace(&path, old.map(|old| old.stat), &instance.encode(State::Up));
             match self.client.multi(ops).await {
                 Ok(_) => return Ok(()),
-                Err(error) if tree::is_race(&error) => {}
+                Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),
             }
         }
@@ -125,7 +119,7 @@ impl Service {
                 return Err(Error::NotPermanent { service: self.name.clone(), address });
             };
             match self.client.delete(&path).only_if(Condition::CreatedAt(stat.czxid)).await {
-                Err(error) if tree::is_race(&error) => {}
+                Err(error) if error.is_conflict() => {}
                 result => return Ok(result?),
             }
         }
@@ -170,7 +164,7 @@ impl Service {
     /// The steps that put a new node in place of `old`, so that consumers see no gap.
     pub(crate) fn replace(&self, path: &str, old: Option<Stat>, record: &[u8]) -> Vec<Op> {
         let delete = old.map(|old| Op::delete(path).only_if(Condition::CreatedAt(old.czxid)));
-        let create = tree::with_acl(Op::create(path, record), self.acl.as_deref());
+        let create = Op::create(path, record).maybe_acl(self.acl.as_deref());
         delete.into_iter().chain([create]).collect()
     }
 }

@@ -14,23 +14,20 @@ pub(crate) const ALLOCATIONS: &str = "/zabra/naming/allocations";
 /// Tries of a read and a conditional write, before [`Error::Contended`].
 pub(crate) const MAX_ATTEMPTS: usize = 64;
 
-pub(crate) fn with_acl(create: Op, acl: Option<&[Acl]>) -> Op {
-    match acl {
-        Some(acl) => create.acl(acl),
-        None => create,
-    }
-}
-
 /// Creates an empty node and its parents, unless it exists.
 pub(crate) async fn ensure(client: &Client, path: &str, acl: Option<&[Acl]>) -> Result<()> {
-    // Looking first spares callers the right to create where all is in place.
-    if client.exists(path).await?.is_some() {
-        return Ok(());
-    }
-    match client.multi([with_acl(Op::create(path, "").with_parents(), acl)]).await {
-        Ok(_) | Err(ClientError::NodeExists { .. }) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
+    Ok(client.ensure(Op::create(path, "").with_parents().maybe_acl(acl)).await?)
+}
+
+/// The names of the children of `path`, sorted, as of this call or later.
+pub(crate) async fn sorted_children(client: &Client, path: &str) -> Result<Vec<String>> {
+    client.sync().await?;
+    let mut names = match client.children(path).await {
+        Err(ClientError::NoNode { .. }) => Vec::new(),
+        names => names?,
+    };
+    names.sort_unstable();
+    Ok(names)
 }
 
 /// Checks one part of `name`.
@@ -41,10 +38,4 @@ pub(crate) fn check_part(name: &str, part: &str) -> Result<()> {
         result => return Ok(result?),
     };
     Err(Error::BadName { name: name.to_owned(), reason })
-}
-
-/// Whether a write failed because the node is no longer as it was read.
-pub(crate) fn is_race(error: &ClientError) -> bool {
-    use ClientError::{ConditionFailed, NoNode, NodeExists, NotEmpty};
-    matches!(error, NoNode { .. } | NodeExists { .. } | ConditionFailed { .. } | NotEmpty { .. })
 }

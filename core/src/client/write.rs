@@ -66,6 +66,21 @@ impl Client {
         self.write(ops, Some)
     }
 
+    /// Applies `create` unless its node exists. It looks first, so where the node is in place
+    /// this needs no right and writes nothing.
+    ///
+    /// # Errors
+    /// Those of [`create`](Self::create), except [`Error::NodeExists`].
+    pub async fn ensure(&self, create: Op) -> Result<()> {
+        if self.exists(create.path()).await?.is_some() {
+            return Ok(());
+        }
+        match self.multi([create]).await {
+            Ok(_) | Err(Error::NodeExists { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Deletes a node and everything below it, deepest first. This is many writes, not one.
     ///
     /// # Errors

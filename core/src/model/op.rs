@@ -123,6 +123,11 @@ impl Op {
         self
     }
 
+    /// As [`acl`](Self::acl), if there are `entries`.
+    pub fn maybe_acl(self, entries: Option<&[Acl]>) -> Self {
+        entries.into_iter().fold(self, Self::acl)
+    }
+
     /// Creates missing parents as empty persistent nodes, in the same atomic write.
     pub fn with_parents(self) -> Self {
         self.making_parents(Parents::Persistent)

@@ -4,7 +4,7 @@
 //! are the children of `rounds/N/present`. The last to come raises the version in the write that
 //! adds it, and only if all the others are still there.
 
-use zabra_core::Error::{ConditionFailed, NoNode, NodeExists};
+use zabra_core::Error::{ConditionFailed, NoNode};
 use zabra_core::{Acl, Child, Client, Condition, Op, OwnedNode, Session, path};
 
 use crate::round::{Places, ROUNDS, Round};
@@ -78,10 +78,8 @@ impl DoubleBarrier {
     /// `None` if others changed the barrier meanwhile.
     async fn try_join(&self, session: &Session) -> Result<Option<(Places, OwnedNode)>> {
         let Some(counter) = session.exists(self.counter()).await? else {
-            return match session.multi([create(self.counter(), &self.acl).with_parents()]).await {
-                Ok(_) | Err(NodeExists { .. }) => Ok(None),
-                Err(error) => Err(error.into()),
-            };
+            session.ensure(create(self.counter(), &self.acl).with_parents()).await?;
+            return Ok(None);
         };
         let places = Places::new(&self.path, counter.version);
         let others = u64::from(self.members) - 1;

@@ -36,9 +36,5 @@ use zabra_core::{Acl, Op};
 
 /// A create of an empty node, with the ACL that the user chose, if any.
 fn create(path: impl Into<String>, acl: &Option<Vec<Acl>>) -> Op {
-    let create = Op::create(path, []);
-    match acl {
-        Some(acl) => create.acl(acl.clone()),
-        None => create,
-    }
+    Op::create(path, []).maybe_acl(acl.as_deref())
 }

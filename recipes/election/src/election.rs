@@ -1,11 +1,10 @@
 //! Standing for master, and finding out who is.
 
-use zabra_core::{Acl, Bytes, Client, SessionId};
+use zabra_core::{Acl, Bytes, Client, Retry, SessionId};
 use zabra_lock::{Mode, Mutex};
 use zabra_mirror::View;
 
-use crate::retry::recover;
-use crate::{Observer, Result, Term};
+use crate::{Error, Observer, Result, Term};
 
 /// The choice of one master among the candidates at one path.
 ///
@@ -72,12 +71,10 @@ impl Election {
     /// # Cancel safety
     /// Dropping the future withdraws the candidate.
     pub async fn campaign(&self) -> Result<Term> {
-        loop {
-            match self.mutex.lock().await {
-                Ok(guard) => return Ok(Term(guard)),
-                Err(error) => recover(&self.client, error.into()).await?,
-            }
-        }
+        let retry = Retry::new(&self.client, format!("stand for master of {:?}", self.path));
+        let is_curable =
+            |error: &Error| error.is_transient() || matches!(error, Error::Lost { .. });
+        retry.run(is_curable, || async { Ok(Term(self.mutex.lock().await?)) }).await
     }
 
     /// Runs `work` only while master. If the term is lost, it drops the work, stands again, and
@@ -106,7 +103,7 @@ impl Election {
     /// The master as of now, if anyone stands.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client).
+    /// [`Error::Client`].
     ///
     /// # Cancel safety
     /// It changes nothing.
@@ -122,7 +119,7 @@ impl Election {
     /// Follows who is master, and what it publishes.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client).
+    /// [`Error::Client`].
     ///
     /// # Cancel safety
     /// Dropping the future leaves no watch behind.

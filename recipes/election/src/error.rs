@@ -22,6 +22,13 @@ pub enum Error {
     Lock(zabra_lock::Error),
 }
 
+impl Error {
+    /// Whether the same call may succeed later, with nothing changed by the caller.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Client(error) if error.is_transient())
+    }
+}
+
 impl From<zabra_lock::Error> for Error {
     fn from(error: zabra_lock::Error) -> Self {
         match error {

@@ -2,11 +2,10 @@
 
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use zabra_core::{Acl, Bytes, Client, Op, OwnedNode, SessionId, path};
+use zabra_core::{Acl, Bytes, Client, Op, OwnedNode, Retry, SessionId, path};
 use zabra_mirror::View;
 
-use crate::retry::recover;
-use crate::{Observer, Result};
+use crate::{Error, Observer, Result};
 
 /// Each joining gets a node of its own, so none can be mistaken for that of an earlier session.
 const MEMBER_PREFIX: &str = "member-";
@@ -63,18 +62,14 @@ impl Group {
     /// that by up to a session timeout.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client).
+    /// [`Error::Client`].
     ///
     /// # Cancel safety
     /// Dropping the future leaves no member behind.
     pub async fn join(&self, value: impl AsRef<[u8]>) -> Result<Membership> {
         path::validate(&self.path)?;
-        let mut create = Op::create(path::join(&self.path, MEMBER_PREFIX), value)
-            .sequential()
-            .with_container_parents();
-        if let Some(acl) = &self.acl {
-            create = create.acl(acl.clone());
-        }
+        let create = Op::create(path::join(&self.path, MEMBER_PREFIX), value).sequential();
+        let create = create.with_container_parents().maybe_acl(self.acl.as_deref());
         let presence = Presence { client: self.client.clone(), create };
         let node = presence.appear().await?;
         let (stop, stopped) = oneshot::channel();
@@ -84,7 +79,7 @@ impl Group {
     /// The members as of now, oldest first.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client).
+    /// [`Error::Client`].
     ///
     /// # Cancel safety
     /// It changes nothing.
@@ -96,7 +91,7 @@ impl Group {
     /// Follows who is in the group.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client).
+    /// [`Error::Client`].
     ///
     /// # Cancel safety
     /// Dropping the future leaves no watch behind.
@@ -129,7 +124,7 @@ impl Membership {
     /// Leaves, and waits until that is done.
     ///
     /// # Errors
-    /// [`Error::Client`](crate::Error::Client), also with whatever had made joining again
+    /// [`Error::Client`], also with whatever had made joining again
     /// impossible.
     ///
     /// # Cancel safety
@@ -153,12 +148,13 @@ impl Presence {
 
     async fn keep(self, mut node: OwnedNode, mut stopped: oneshot::Receiver<()>) -> Result<()> {
         loop {
+            let retry = Retry::new(&self.client, format!("stay in the group as {:?}", node.path()));
             let renewed = tokio::select! {
                 _ = &mut stopped => break,
-                renewed = self.renew(&node) => renewed,
+                renewed = retry.run(Error::is_transient, || self.renew(&node)) => renewed,
             };
             node = renewed.inspect_err(|error| match error {
-                crate::Error::Client(zabra_core::Error::Closed) => {}
+                Error::Client(zabra_core::Error::Closed) => {}
                 error => tracing::error!(%error, "cannot join the group again"),
             })?;
         }
@@ -172,18 +168,13 @@ impl Presence {
     async fn renew(&self, node: &OwnedNode) -> Result<OwnedNode> {
         use zabra_core::Error::SessionExpired;
         loop {
-            let error = match node.session().exists(node.path()).watch().await {
+            match node.session().exists(node.path()).watch().await {
                 Ok((Some(stat), changed)) if stat.czxid == node.created().stat.czxid => {
                     drop(changed.await);
-                    continue;
                 }
-                Ok(_) | Err(SessionExpired { .. }) => match self.appear().await {
-                    Ok(renewed) => return Ok(renewed),
-                    Err(error) => error,
-                },
-                Err(error) => error.into(),
-            };
-            recover(&self.client, error).await?;
+                Ok(_) | Err(SessionExpired { .. }) => return self.appear().await,
+                Err(error) => return Err(error.into()),
+            }
         }
     }
 }

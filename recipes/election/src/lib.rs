@@ -23,7 +23,6 @@ mod election;
 mod error;
 mod group;
 mod observer;
-mod retry;
 mod term;
 
 pub use election::{Election, Master, Standing};

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use zabra_core::{Error as ClientError, Op, path};
 
-use crate::error::across_sessions;
 use crate::name::{MAX_ATTEMPTS, Name, read_number};
 use crate::{Error, Result};
 
@@ -24,7 +23,7 @@ impl Counter {
         if !(1..=MAX_RESERVATION).contains(&count) {
             return Err(Error::BadCount { count, limit: MAX_RESERVATION });
         }
-        across_sessions(|| self.add(count)).await
+        self.0.across_sessions(|| self.add(count)).await
     }
 
     /// Makes every later reservation start at `first` or above.
@@ -32,7 +31,7 @@ impl Counter {
         if first > MAX_NUMBER {
             return Err(Error::BadId { id: first, max: MAX_NUMBER });
         }
-        across_sessions(|| self.raise(first.saturating_sub(1))).await
+        self.0.across_sessions(|| self.raise(first.saturating_sub(1))).await
     }
 
     async fn add(&self, count: u64) -> Result<Range<u64>> {

@@ -80,19 +80,3 @@ impl Error {
         }
     }
 }
-
-/// Runs `call` again in the next session if its own expired. That suits any write whose double
-/// effect is only a gap.
-pub(crate) async fn across_sessions<T, F>(mut call: impl FnMut() -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    const RETRIES: usize = 2;
-    for _ in 0..RETRIES {
-        match call().await {
-            Err(Error::Client(zabra_core::Error::SessionExpired { .. })) => {}
-            result => return result,
-        }
-    }
-    call().await
-}

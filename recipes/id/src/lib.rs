@@ -22,14 +22,16 @@
 mod counter;
 mod error;
 mod name;
+mod reservation;
 mod segment;
 mod sequence;
 #[cfg(feature = "service")]
 pub mod service;
 mod snowflake;
-mod supply;
 
 pub use error::{Error, Result};
+#[cfg(feature = "service")]
+use reservation as supply;
 pub use segment::Segment;
 pub use sequence::Sequence;
 pub use snowflake::{Layout, Parts, Snowflake};

@@ -1,6 +1,6 @@
 //! Where a name lives in the tree, and how it is created.
 
-use zabra_core::{Acl, Client, Condition, Error as ClientError, Op, path};
+use zabra_core::{Acl, Client, Condition, Error as ClientError, Op, Retry, path};
 
 use crate::{Error, Result};
 
@@ -40,22 +40,29 @@ impl Name {
 
     /// A step that creates a node with this name's ACL.
     pub fn create_op(&self, path: &str, data: &[u8]) -> Op {
-        match &self.acl {
-            Some(acl) => Op::create(path, data).acl(acl.clone()),
-            None => Op::create(path, data),
-        }
+        Op::create(path, data).maybe_acl(self.acl.as_deref())
+    }
+
+    /// Paces the attempts to reserve IDs of this name.
+    pub fn retry(&self) -> Retry {
+        Retry::new(&self.client, format!("reserve IDs of {:?}", self.text))
+    }
+
+    /// Runs `call` again in the next session if its own expired. That suits any write whose
+    /// double effect is only a gap.
+    pub async fn across_sessions<T, F>(&self, call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let is_expiry = |e: &Error| matches!(e, Error::Client(ClientError::SessionExpired { .. }));
+        self.retry().at_most(2).run(is_expiry, call).await
     }
 
     /// Creates the name's node and its empty `children` at once, unless the name exists.
     pub async fn create(&self, data: &[u8], children: &[&str]) -> Result<()> {
         let path = self.path()?;
         // The parents are shared by all names, so they do not get this one's ACL.
-        if self.client.exists(&self.parent).await?.is_none() {
-            match self.client.create(&self.parent, "").with_parents().await {
-                Ok(_) | Err(ClientError::NodeExists { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
+        self.client.ensure(Op::create(&self.parent, "").with_parents()).await?;
         let limit = self.max_names.unwrap_or(u64::MAX);
         let mut ops = vec![self.create_op(&path, data)];
         ops.extend(children.iter().map(|child| self.create_op(&path::join(&path, child), &[])));

@@ -10,17 +10,16 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
-use zabra_core::{Acl, Client};
+use zabra_core::{Acl, Client, Retry};
 
 use crate::counter::Counter;
 use crate::name::Name;
-use crate::supply::{Attempts, gather};
+use crate::reservation::{Attempts, gather};
 use crate::{Error, Result};
 
 const DEFAULT_SIZES: RangeInclusive<u64> = 1000..=1 << 32;
 /// A range is sized to last this long, which is many times a failover.
 const RANGE_LIFE: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Gives dense numbers from 1 up, out of ranges that it reserves ahead. Clones are cheap, and
 /// share one range; each option makes a new generator, so set them before cloning.
@@ -122,9 +121,9 @@ impl Segment {
     /// [`Error::BadId`] if `first` does not fit a signed 64-bit integer.
     pub async fn advance_to(&self, first: u64) -> Result<()> {
         self.0.settings.counter.advance_to(first).await?;
-        let mut stock = self.0.stock();
-        stock.floor = stock.floor.max(first);
-        self.0.next.fetch_max(first.min(stock.current.end), Relaxed);
+        let mut ranges = self.0.ranges();
+        ranges.floor = ranges.floor.max(first);
+        self.0.next.fetch_max(first.min(ranges.current.end), Relaxed);
         Ok(())
     }
 
@@ -143,7 +142,7 @@ impl Segment {
         Self(Arc::new(Shared {
             next: AtomicU64::new(0),
             limit: AtomicU64::new(0),
-            stock: Mutex::default(),
+            ranges: Mutex::default(),
             attempts: Attempts::default(),
             settings,
         }))
@@ -176,13 +175,13 @@ struct Shared {
     /// At first a quarter of the way into the range, so that reaching it starts the next fetch
     /// and takers need no test of their own for that.
     limit: AtomicU64,
-    stock: Mutex<Stock>,
+    ranges: Mutex<Ranges>,
     attempts: Attempts,
     settings: Settings,
 }
 
 #[derive(Debug, Default)]
-struct Stock {
+struct Ranges {
     current: Range<u64>,
     spare: Option<Range<u64>>,
     /// Numbers below this are skipped.
@@ -210,77 +209,80 @@ impl Shared {
     #[cold]
     fn take_past(self: &Arc<Self>, limit: u64, mut drawn: Range<u64>) -> Option<Range<u64>> {
         let most = drawn.end - drawn.start;
-        let mut stock = self.stock();
+        let mut ranges = self.ranges();
         // If the range has changed since the limit was read, the draw may belong to either one.
-        if limit <= stock.current.start {
+        if limit <= ranges.current.start {
             drawn.start = self.next.fetch_add(most, Relaxed);
         }
-        while drawn.start >= stock.current.end {
-            let Some(Range { start, end }) = stock.spare.take() else {
-                self.start_fetch(&mut stock);
+        while drawn.start >= ranges.current.end {
+            let Some(Range { start, end }) = ranges.spare.take() else {
+                self.start_fetch(&mut ranges);
                 return None;
             };
-            drawn.start = stock.floor.clamp(start, end);
-            stock.current = drawn.start..end;
+            drawn.start = ranges.floor.clamp(start, end);
+            ranges.current = drawn.start..end;
             self.next.store(drawn.start + most, Relaxed);
             self.limit.store(drawn.start + (end - drawn.start).div_ceil(4), Release);
         }
         drawn.end = drawn.start + most;
         if drawn.end >= self.limit.load(Relaxed) {
-            self.limit.store(stock.current.end, Release);
-            self.start_fetch(&mut stock);
+            self.limit.store(ranges.current.end, Release);
+            self.start_fetch(&mut ranges);
         }
-        Some(drawn.start..drawn.end.min(stock.current.end))
+        Some(drawn.start..drawn.end.min(ranges.current.end))
     }
 
-    fn start_fetch(self: &Arc<Self>, stock: &mut Stock) {
-        if let Some(error) = &stock.went_back {
+    fn start_fetch(self: &Arc<Self>, ranges: &mut Ranges) {
+        if let Some(error) = &ranges.went_back {
             return self.attempts.report(&Err(error.clone()));
         }
-        if stock.is_fetching || stock.spare.is_some() {
+        if ranges.is_fetching || ranges.spare.is_some() {
             return;
         }
-        let wanted = stock.last_fetch.map_or(0, |(time, size)| next_size(size, time.elapsed()));
+        let wanted = ranges.last_fetch.map_or(0, |(time, size)| next_size(size, time.elapsed()));
         let size = wanted.clamp(*self.settings.sizes.start(), *self.settings.sizes.end());
-        stock.is_fetching = true;
-        stock.last_fetch = Some((Instant::now(), size));
-        self.settings.runtime.spawn(fetch(Arc::downgrade(self), size));
+        ranges.is_fetching = true;
+        ranges.last_fetch = Some((Instant::now(), size));
+        let retry = self.settings.counter.0.retry();
+        self.settings.runtime.spawn(fetch(Arc::downgrade(self), size, retry));
     }
 
-    /// Stocks a fetched range, and says whether the fetch is over.
-    fn receive(&self, fetched: Result<Range<u64>>) -> bool {
-        let mut stock = self.stock();
+    /// Keeps a fetched range, and gives the error if the fetch must be tried again.
+    fn receive(&self, fetched: Result<Range<u64>>) -> Option<Error> {
+        let mut ranges = self.ranges();
         let result = fetched.and_then(|range| {
-            if range.start < stock.current.end {
+            if range.start < ranges.current.end {
                 let name = self.settings.counter.0.text.clone();
-                let error = Error::WentBack { name, seen: stock.current.end - 1 };
-                return Err(stock.went_back.insert(error).clone());
+                let error = Error::WentBack { name, seen: ranges.current.end - 1 };
+                return Err(ranges.went_back.insert(error).clone());
             }
-            stock.spare = Some(range);
+            ranges.spare = Some(range);
             Ok(())
         });
-        stock.is_fetching = result.as_ref().is_err_and(Error::is_transient);
-        if result.is_err() && !stock.is_fetching {
+        ranges.is_fetching = result.as_ref().is_err_and(Error::is_transient);
+        if result.is_err() && !ranges.is_fetching {
             // A refusal is no sign of demand.
-            stock.last_fetch = None;
+            ranges.last_fetch = None;
         }
         self.attempts.report(&result);
-        !stock.is_fetching
+        result.err().filter(|_| ranges.is_fetching)
     }
 
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().expect("nothing panics under this lock")
+    fn ranges(&self) -> MutexGuard<'_, Ranges> {
+        self.ranges.lock().expect("nothing panics under this lock")
     }
 }
 
 /// Reserves the spare range, trying through an outage for as long as the generator lives.
-async fn fetch(generator: Weak<Shared>, size: u64) {
+async fn fetch(generator: Weak<Shared>, size: u64, mut retry: Retry) {
     while let Some(shared) = generator.upgrade() {
-        if shared.receive(shared.settings.reserve(size).await) {
-            return;
-        }
+        let Some(error) = shared.receive(shared.settings.reserve(size).await) else { return };
         drop(shared);
-        tokio::time::sleep(RETRY_PAUSE).await;
+        // Its session is over for good, and callers must hear so at each attempt of their own.
+        if let (Err(error), Some(shared)) = (retry.after(error).await, generator.upgrade()) {
+            shared.ranges().is_fetching = false;
+            return shared.attempts.report(&Err(error));
+        }
     }
 }
 

@@ -56,12 +56,8 @@ impl Line {
 
     async fn join(&self, prefix: &str, mode: Mode) -> Result<Ticket<'_>> {
         path::validate(&self.path)?;
-        let mut create = Op::create(path::join(&self.path, prefix), &self.label)
-            .sequential()
-            .with_container_parents();
-        if let Some(acl) = &self.acl {
-            create = create.acl(acl.clone());
-        }
+        let create = Op::create(path::join(&self.path, prefix), &self.label).sequential();
+        let create = create.with_container_parents().maybe_acl(self.acl.as_deref());
         let (_, node) = self.client.session().await?.multi_owned([create]).await?;
         Ok(Ticket::new(self, node, mode))
     }

@@ -27,10 +27,10 @@
 //! A node that the client may not read is left out, with everything below it. Changing an ACL
 //! raises no event, so its effect may show only after the next reconnect.
 
-mod follower;
 mod load;
 mod mirror;
 mod nodes;
+mod updater;
 mod updates;
 mod view;
 

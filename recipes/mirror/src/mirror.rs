@@ -6,12 +6,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 use zabra_core::{Client, Error, Result};
 
-use crate::follower::{Flush, Follower};
 use crate::load::load;
 use crate::nodes::Scope;
+use crate::updater::{Flush, Updater};
 use crate::{Updates, View};
 
-/// Calls of [`Mirror::sync`] queued for the follower. Further ones wait their turn.
+/// Calls of [`Mirror::sync`] queued for the updater. Further ones wait their turn.
 const MAX_QUEUED_FLUSHES: usize = 64;
 
 /// A local copy of a subtree, kept current by a background task.
@@ -26,12 +26,12 @@ struct Shared {
     client: Client,
     view: watch::Receiver<View>,
     flushes: mpsc::Sender<Flush>,
-    follower: AbortHandle,
+    updater: AbortHandle,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.follower.abort();
+        self.updater.abort();
     }
 }
 
@@ -67,15 +67,15 @@ impl Mirror {
         let (publisher, view) =
             watch::channel(View { nodes: loaded.nodes.clone(), is_stale: false });
         let (flushes, inbox) = mpsc::channel(MAX_QUEUED_FLUSHES);
-        let follower = Follower {
+        let updater = Updater {
             client: client.clone(),
             scope,
             view: publisher,
             flushes: inbox,
             waiting: Vec::new(),
         };
-        let follower = tokio::spawn(follower.run(loaded)).abort_handle();
-        Ok(Self(Arc::new(Shared { client: client.clone(), view, flushes, follower })))
+        let updater = tokio::spawn(updater.run(loaded)).abort_handle();
+        Ok(Self(Arc::new(Shared { client: client.clone(), view, flushes, updater })))
     }
 
     /// The latest view. This copies no nodes and makes no request.

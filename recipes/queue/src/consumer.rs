@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use zabra_core::Error::{Closed, NoNode, SessionExpired};
-use zabra_core::{Condition, Event, EventKind, Op, Session, Watcher};
+use zabra_core::{Condition, Event, EventKind, Op, Retry, Session, Watcher};
 use zabra_lock::Semaphore;
 
 use crate::claim::Claim;
@@ -53,19 +53,9 @@ impl Queue {
     /// As [`take`](Self::take), for as many items as are ready, up to `limit` or [`MAX_BATCH`].
     /// It waits only for the first, unless `limit` is zero.
     pub async fn take_batch(&self, limit: usize) -> Result<Vec<Delivery>> {
-        let mut session = self.session().await?;
-        loop {
-            match self.wait_for_items(&session, limit).await {
-                Err(expired @ Error::Client(SessionExpired { .. })) => {
-                    session.ended().await;
-                    let next = self.session().await?;
-                    if std::mem::replace(&mut session, next).id() == session.id() {
-                        return Err(expired);
-                    }
-                }
-                taken => return taken.map(hand_over),
-            }
-        }
+        let retry = Retry::new(&self.client, format!("take from queue {:?}", self.layout.name));
+        let is_expiry = |error: &Error| matches!(error, Error::Client(SessionExpired { .. }));
+        retry.run(is_expiry, || self.wait_for_items(limit)).await.map(hand_over)
     }
 
     /// As [`take_batch`](Self::take_batch), but gives none if no item is ready.
@@ -85,7 +75,8 @@ impl Queue {
 
     /// A consumer that finds nothing, or is beaten to it, lines up. So neither an idle crowd nor
     /// a busy one fights over each item.
-    async fn wait_for_items(&self, session: &Session, limit: usize) -> Result<Vec<Delivery>> {
+    async fn wait_for_items(&self, limit: usize) -> Result<Vec<Delivery>> {
+        let session = &self.session().await?;
         if let Look::Claimed(deliveries) = self.look(session, limit).await? {
             return Ok(deliveries);
         }

@@ -43,12 +43,9 @@ impl Error {
 
 /// The result of a write that another consumer may have made first, which gives `None`.
 pub(crate) fn unless_beaten<T>(written: zabra_core::Result<T>) -> Result<Option<T>> {
-    use zabra_core::Error::{ConditionFailed, NoNode, NodeExists, NotEmpty};
     match written {
         Ok(value) => Ok(Some(value)),
-        Err(NoNode { .. } | ConditionFailed { .. } | NodeExists { .. } | NotEmpty { .. }) => {
-            Ok(None)
-        }
+        Err(error) if error.is_conflict() => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

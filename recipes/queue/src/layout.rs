@@ -12,7 +12,6 @@
 
 use std::cmp::Reverse;
 
-use zabra_core::Error::{NoNode, NodeExists};
 use zabra_core::{Acl, Client, Op, path};
 
 use crate::Result;
@@ -51,7 +50,7 @@ impl Layout {
 
     /// Folders are containers, so those that have emptied go by themselves.
     pub fn create(&self, path: String, data: impl AsRef<[u8]>) -> Op {
-        self.protect(Op::create(path, data).with_container_parents())
+        Op::create(path, data).with_container_parents().maybe_acl(self.acl.as_deref())
     }
 
     /// Puts a ticket at the back of one of its priority's lanes.
@@ -71,25 +70,8 @@ impl Layout {
 
     /// Makes the queue's own node. The nodes above it are everyone's, so they never get its ACL.
     pub async fn make_root(&self, client: &Client) -> Result<()> {
-        let root = || client.multi([self.protect(Op::create(&self.root, []))]);
-        let mut made = root().await;
-        if let Err(NoNode { .. }) = made {
-            match client.create(QUEUES, []).with_parents().await {
-                Ok(_) | Err(NodeExists { .. }) => made = root().await,
-                Err(error) => return Err(error.into()),
-            }
-        }
-        match made {
-            Ok(_) | Err(NodeExists { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn protect(&self, create: Op) -> Op {
-        match &self.acl {
-            Some(acl) => create.acl(acl.clone()),
-            None => create,
-        }
+        client.ensure(Op::create(QUEUES, []).with_parents()).await?;
+        Ok(client.ensure(Op::create(&self.root, []).maybe_acl(self.acl.as_deref())).await?)
     }
 }
 

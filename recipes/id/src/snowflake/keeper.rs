@@ -1,16 +1,15 @@
-//! The task that keeps a generator supplied with a worker id and reserved time.
+//! The task that keeps a generator's worker id leased and its time reserved.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
-use zabra_core::Error as ClientError;
+use zabra_core::{Error as ClientError, Retry};
 
 use super::cursor::Cursor;
 use super::worker::{CHILDREN, WINDOW, Worker, ceiling_after};
 use super::{Layout, Settings};
-use crate::error::across_sessions;
-use crate::supply::Attempts;
+use crate::reservation::Attempts;
 use crate::{Error, Result};
 
 /// The ceiling is raised once fewer milliseconds than this are left below it.
@@ -40,12 +39,17 @@ impl Keeper {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let mut warned_at = None;
+        let name = &self.settings.name;
+        let (mut retry, mut failure, mut warned_at) = (name.retry(), None, None);
         loop {
-            self.demand_or_interval().await;
-            let result = across_sessions(|| self.supply()).await;
+            tokio::select! {
+                () = self.demand.notified() => {}
+                true = self.next_check(&mut retry, failure) => {}
+            }
+            let result = name.across_sessions(|| self.reserve()).await;
             self.warn_of_the_end(&mut warned_at);
             self.attempts.report(&result);
+            failure = result.err();
         }
     }
 
@@ -78,16 +82,21 @@ impl Keeper {
         }
     }
 
-    async fn demand_or_interval(&self) {
+    /// Waits until the ceiling should be looked at unasked. `false` means never.
+    async fn next_check(&self, retry: &mut Retry, failure: Option<Error>) -> bool {
         // A generator that has never had a worker id tries only when it is asked to.
-        if self.cursor.get().is_some_and(|cursor| cursor.ceiling() > 0) {
-            let _ = tokio::time::timeout(CHECK_INTERVAL, self.demand.notified()).await;
-        } else {
-            self.demand.notified().await;
+        if self.cursor.get().is_none_or(|cursor| cursor.ceiling() == 0) {
+            return false;
         }
+        if let Some(error) = failure {
+            return retry.after(error).await.is_ok();
+        }
+        retry.reset();
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        true
     }
 
-    async fn supply(&self) -> Result<()> {
+    async fn reserve(&self) -> Result<()> {
         if let Some(cursor) = self.cursor.get()
             && self.renew(cursor).await?
         {

@@ -18,7 +18,7 @@ use self::cursor::Refusal;
 use self::keeper::Keeper;
 pub use self::layout::{Layout, Parts};
 use crate::name::Name;
-use crate::supply::gather;
+use crate::reservation::gather;
 use crate::{Error, Result};
 
 /// Gives IDs that are ordered by time. Clones are cheap and share one worker id, which is given

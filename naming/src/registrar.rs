@@ -1,18 +1,16 @@
 //! The task that makes an instance's node match what its provider wants, again and again.
 
-use std::time::Duration;
-
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
-use zabra_core::{Condition, Error as ClientError, OneShot, Op, OwnedNode, Session, Stat, path};
+use zabra_core::{
+    Condition, Error as ClientError, OneShot, Op, OwnedNode, Retry, Session, Stat, path,
+};
 
 use crate::instance::unix_millis;
-use crate::tree::{self, MAX_ATTEMPTS};
+use crate::tree::MAX_ATTEMPTS;
 use crate::{Error, Instance, Result, Service, State};
-
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) enum Order {
     Update(Instance),
@@ -20,14 +18,14 @@ pub(crate) enum Order {
     Leave,
 }
 
-/// The last node that the keeper made, and what it last wrote there.
+/// The last node that the registrar made, and what it last wrote there.
 struct Written {
     node: OwnedNode,
     version: u64,
     record: Vec<u8>,
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct Registrar {
     service: Service,
     path: String,
     instance: Instance,
@@ -38,7 +36,7 @@ pub(crate) struct Keeper {
     watch: Option<OneShot>,
 }
 
-impl Keeper {
+impl Registrar {
     pub async fn register(
         service: Service,
         instance: Instance,
@@ -47,16 +45,17 @@ impl Keeper {
         let path = path::join(&service.path()?, &instance.address);
         let is_healthy = verdicts.next().await == Some(true);
         let state = State::Unhealthy;
-        let mut keeper =
+        let mut registrar =
             Self { service, path, instance, state, verdicts, written: None, watch: None };
-        keeper.heed(is_healthy);
-        keeper.reconcile().await?;
-        Ok(keeper)
+        registrar.heed(is_healthy);
+        registrar.reconcile().await?;
+        Ok(registrar)
     }
 
     /// Runs until the registration is given up or the client is closed.
     pub async fn run(mut self, mut orders: mpsc::Receiver<(Order, oneshot::Sender<Result<()>>)>) {
-        let mut delay = FIRST_RETRY_DELAY;
+        let mut retry = Retry::new(&self.service.client, format!("register {:?}", self.path));
+        let mut pause: BoxFuture<'_, Result<()>> = std::future::pending().boxed();
         loop {
             let mut done = None;
             tokio::select! {
@@ -72,7 +71,8 @@ impl Keeper {
                     }
                     done = Some(reply);
                 }
-                () = changed_or_due(self.watch.as_mut(), delay) => {}
+                Some(_) = OptionFuture::from(self.watch.as_mut()) => {}
+                Ok(()) = &mut pause => {}
                 Some(is_healthy) = self.verdicts.next() => {
                     if !self.heed(is_healthy) && self.watch.is_some() {
                         continue;
@@ -80,14 +80,12 @@ impl Keeper {
                 }
             }
             let result = self.reconcile().await;
-            delay = match &result {
-                Ok(()) => FIRST_RETRY_DELAY,
+            pause = match &result {
                 Err(Error::Client(ClientError::Closed)) => return,
-                Err(error) => {
-                    if delay == FIRST_RETRY_DELAY {
-                        tracing::warn!(path = ?self.path, %error, "cannot register; retrying");
-                    }
-                    MAX_RETRY_DELAY.min(delay * 2)
+                Err(error) => retry.after(error.clone()).fuse().boxed(),
+                Ok(()) => {
+                    retry.reset();
+                    std::future::pending().boxed()
                 }
             };
             if let Some(done) = done {
@@ -120,7 +118,7 @@ impl Keeper {
                     return Ok(());
                 }
                 Ok(false) => {}
-                Err(Error::Client(error)) if tree::is_race(&error) => {}
+                Err(Error::Client(error)) if error.is_conflict() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -168,18 +166,11 @@ impl Keeper {
             Op::delete(&self.path).only_if(Condition::CreatedAt(node.created().stat.czxid));
         let farewell = Op::set(self.service.path()?, &self.instance.address);
         match self.service.client.multi([delete, farewell]).await {
-            Err(error) if !tree::is_race(&error) => Ok(node.delete().await?),
+            Err(error) if !error.is_conflict() => Ok(node.delete().await?),
             _ => {
                 node.forget();
                 Ok(())
             }
         }
-    }
-}
-
-async fn changed_or_due(watch: Option<&mut OneShot>, delay: Duration) {
-    match watch {
-        Some(watch) => drop(watch.await),
-        None => tokio::time::sleep(delay).await,
     }
 }

@@ -1,21 +1,16 @@
 //! The task that keeps a mirror current.
 
-use std::time::Duration;
-
 use tokio::sync::{mpsc, oneshot, watch};
-use zabra_core::{Client, ConnectionState, Error, Result};
+use zabra_core::{Client, ConnectionState, Result, Retry};
 
 use crate::View;
 use crate::load::{Loaded, load};
 use crate::nodes::Scope;
 
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
-
 /// Asks for a view that holds every event that has reached the client.
 pub(crate) type Flush = oneshot::Sender<Result<View>>;
 
-pub(crate) struct Follower {
+pub(crate) struct Updater {
     pub client: Client,
     pub scope: Scope,
     pub view: watch::Sender<View>,
@@ -24,7 +19,7 @@ pub(crate) struct Follower {
     pub waiting: Vec<Flush>,
 }
 
-impl Follower {
+impl Updater {
     /// Runs until the client is closed.
     pub async fn run(mut self, mut loaded: Loaded) {
         loop {
@@ -32,9 +27,13 @@ impl Follower {
                 tracing::debug!(path = ?self.scope.root, %error, "a mirror's watch ended");
             }
             self.view.send_modify(|view| view.is_stale = true);
-            let Some(next) = self.reload().await else { return };
+            let Some(next) = self.reload().await else { break };
             loaded = next;
         }
+        // A mirror whose session has ended goes on offering its stale view.
+        drop(self.flushes);
+        let mut states = self.client.states();
+        while states.next().await.is_some() {}
     }
 
     /// Publishes each change, until some may have been missed.
@@ -62,24 +61,19 @@ impl Follower {
         Ok(())
     }
 
-    /// Loads until that works. `None` once the client is closed.
+    /// Loads until that works. `None` once it never will.
     async fn reload(&mut self) -> Option<Loaded> {
-        let mut delay = FIRST_RETRY_DELAY;
+        let mut retry = Retry::new(&self.client, format!("mirror {:?}", self.scope.root));
         loop {
             let error = match load(&self.client, &self.scope).await {
                 Ok(loaded) => return Some(loaded),
-                Err(Error::Closed) => return None,
                 Err(error) => error,
             };
-            if delay == FIRST_RETRY_DELAY {
-                tracing::warn!(path = ?self.scope.root, %error, "a mirror is stale; retrying");
-            }
             while let Ok(flush) = self.flushes.try_recv() {
                 self.waiting.push(flush);
             }
-            self.answer(Err(error));
-            tokio::time::sleep(delay).await;
-            delay = MAX_RETRY_DELAY.min(delay * 2);
+            self.answer(Err(error.clone()));
+            retry.after(error).await.ok()?;
         }
     }
 
