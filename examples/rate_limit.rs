@@ -65,7 +65,7 @@ fn shop(limits: Watch<Limits>, clock: impl Fn() -> u64 + Clone + Send + Sync + '
 #[tokio::main]
 async fn main() -> Result<()> {
     let servers = std::env::var("ZABRA_SERVER").unwrap_or_else(|_| "127.0.0.1:2181".to_owned());
-    let client = zabra_quic::Quic::new()?.client(&servers).connect_lazily()?;
+    let client = zabra_quic::Quic::from_env()?.client(&servers).connect_lazily()?;
     let cache = std::env::temp_dir().join("zabra-rate-limit");
     let mut limits = watch_limits(Config::new(&client, "shop/prod")?.cache_dir(cache)).await?;
 

@@ -75,6 +75,9 @@ pub enum Error {
     /// The server refused for a reason that this version does not know, or broke the protocol.
     #[error("unexpected answer from the server for {path:?}: {detail}; upgrade the client")]
     Protocol { path: String, detail: String },
+    /// The call can never work as it is written. Nothing was sent.
+    #[error("{mistake}")]
+    Invalid { mistake: &'static str },
 }
 
 impl Error {

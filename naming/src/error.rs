@@ -42,3 +42,13 @@ pub enum Error {
     #[error("{path:?} is not in a format that this release reads; upgrade, or delete the node")]
     UnknownFormat { path: String },
 }
+
+impl Error {
+    /// Whether the same call may succeed later, with nothing changed by the caller.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Client(error) => error.is_transient(),
+            other => matches!(other, Self::Contended { .. } | Self::NoInstance { .. }),
+        }
+    }
+}

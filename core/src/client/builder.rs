@@ -23,18 +23,22 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct ClientBuilder {
     transport: Arc<dyn Transport>,
     servers: Vec<String>,
+    root: String,
     session_timeout: Duration,
     connect_timeout: Duration,
     logins: Vec<Bytes>,
 }
 
 impl ClientBuilder {
-    /// A client of the ensemble at `servers`, a comma-separated list of `host:port`.
+    /// A client of the ensemble at `servers`, a comma-separated list of `host:port`. A path
+    /// after the last, as in `a:2181,b:2181/kafka`, is the client's [`chroot`](Client::chroot).
     pub fn new(transport: Arc<dyn Transport>, servers: &str) -> Self {
+        let (servers, root) = servers.split_at(servers.find('/').unwrap_or(servers.len()));
         let servers = servers.split(',').map(str::trim).filter(|server| !server.is_empty());
         Self {
             transport,
             servers: servers.map(str::to_owned).collect(),
+            root: root.trim_end().to_owned(),
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             logins: Vec::new(),
@@ -64,7 +68,8 @@ impl ClientBuilder {
     /// Starts the client and waits until it has a session.
     ///
     /// # Errors
-    /// [`Error::Unavailable`], saying what each server did, after the connect timeout.
+    /// Those of [`connect_lazily`](Self::connect_lazily); [`Error::Unavailable`], saying what
+    /// each server did, after the connect timeout.
     ///
     /// # Cancel safety
     /// Dropping the future stops the client.
@@ -77,17 +82,19 @@ impl ClientBuilder {
     /// Starts the client without waiting for a server. It keeps trying in the background.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] if the list of servers is empty.
+    /// [`Error::Invalid`] if the list of servers is empty; [`Error::BadPath`] for its chroot.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn connect_lazily(self) -> Result<Client> {
         if self.servers.is_empty() {
-            let cause = "the list of servers is empty; give one or more as host:port".to_owned();
-            return Err(Error::Unavailable { cause });
+            let mistake = "the list of servers is empty; give one or more as host:port";
+            return Err(Error::Invalid { mistake });
         }
         let machine = SessionMachine::new(self.session_timeout, self.logins);
-        Ok(Client::start(machine, Link::new(self.transport, self.servers), self.connect_timeout))
+        let link = Link::new(self.transport, self.servers);
+        let client = Client::start(machine, link, self.connect_timeout);
+        if self.root.is_empty() { Ok(client) } else { client.chroot(&self.root) }
     }
 }
 

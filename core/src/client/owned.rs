@@ -16,7 +16,7 @@ impl Session {
     /// and returned as an [`OwnedNode`].
     ///
     /// # Errors
-    /// Those of `multi`; [`Error::Protocol`] if no step is a create.
+    /// Those of `multi`; [`Error::Invalid`] if no step is a create.
     ///
     /// # Cancel safety
     /// Dropping the future leaves no such node behind. The other steps may take effect.
@@ -24,8 +24,9 @@ impl Session {
         &self,
         ops: impl IntoIterator<Item = Op>,
     ) -> Result<(Vec<Outcome>, OwnedNode)> {
-        let no_create =
-            || Error::Protocol { path: String::new(), detail: "no step creates a node".to_owned() };
+        let no_create = || Error::Invalid {
+            mistake: "`multi_owned` has no node to own; add an `Op::create`, or use `multi`",
+        };
         let mut ops: Vec<Op> = ops.into_iter().collect();
         let index = ops.iter().rposition(Op::is_create).ok_or_else(no_create)?;
         ops[index] = ops[index].clone().ephemeral();
@@ -69,9 +70,8 @@ impl Owned {
         if self.is_gone.swap(true, Ordering::Relaxed) {
             return None;
         }
-        let request = self
-            .session
-            .write_request([Op::delete(&self.created.path).only_if(self.is_same_node())]);
+        let delete = Op::delete(&self.created.path).only_if(self.is_same_node());
+        let request = self.session.write_request([delete], &mut Vec::new());
         let reply = request.map(|request| self.session.submit_charged(request, 0, None));
         Some(Pending::new(reply, 0, |_, _| Some(Ok(()))))
     }

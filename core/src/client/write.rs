@@ -134,9 +134,13 @@ impl Client {
         ops: impl IntoIterator<Item = Op>,
         extract: impl FnOnce(Vec<Outcome>) -> Option<T> + Send + Sync + 'static,
     ) -> Pending<T> {
-        let reply = self.write_request(ops).and_then(|request| self.submit(request, None));
-        Pending::new(reply, self.root_len(), |reply, root_len| {
+        let mut added = Vec::new();
+        let request = self.write_request(ops, &mut added);
+        let reply = request.and_then(|request| self.submit(request, None));
+        Pending::new(reply, self.root_len(), move |reply, root_len| {
             let Reply::Written(mut outcomes) = reply else { return None };
+            let mut steps = 0..;
+            outcomes.retain(|_| steps.next().is_some_and(|at| added.binary_search(&at).is_err()));
             for outcome in &mut outcomes {
                 if let Outcome::Created(created) = outcome {
                     created.path = unroot(std::mem::take(&mut created.path), root_len);
@@ -146,9 +150,30 @@ impl Client {
         })
     }
 
-    pub(super) fn write_request(&self, ops: impl IntoIterator<Item = Op>) -> Result<Request> {
-        let changes =
-            ops.into_iter().map(|Op(change)| self.prepare(change)).collect::<Result<_>>()?;
+    /// Notes in `added` the place of each check that stands for a step's precondition.
+    pub(super) fn write_request(
+        &self,
+        ops: impl IntoIterator<Item = Op>,
+        added: &mut Vec<usize>,
+    ) -> Result<Request> {
+        let ops = ops.into_iter();
+        let mut changes = Vec::with_capacity(ops.size_hint().0);
+        for op in ops {
+            match op.precondition {
+                None => {}
+                Some(Condition::Absent) if op.is_create() => {}
+                Some(_) if op.is_create() => {
+                    let mistake = "a create cannot have a condition, since its node does not \
+                                   exist yet; put `Op::check` on another node before it";
+                    return Err(Error::Invalid { mistake });
+                }
+                Some(condition) => {
+                    added.push(changes.len());
+                    changes.push(self.prepare(Op::check(op.path(), condition).change)?);
+                }
+            }
+            changes.push(self.prepare(op.change)?);
+        }
         Ok(Request::Write { number: 0, confirmed: 0, changes })
     }
 

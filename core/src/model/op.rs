@@ -31,14 +31,19 @@ pub enum Condition {
 /// One step of a [`multi`](crate::Client::multi).
 ///
 /// An option that does not apply to the step, such as `sequential` on a delete, has no effect.
+/// A condition is never dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Op(pub(crate) Change);
+pub struct Op {
+    pub(crate) change: Change,
+    /// The condition of a change that has no place for one.
+    pub(crate) precondition: Option<Condition>,
+}
 
 impl Op {
     /// Creates a persistent node that is open to everyone. Gives [`Outcome::Created`].
     pub fn create(path: impl Into<String>, data: impl AsRef<[u8]>) -> Self {
-        Self(Change::Create {
+        Self::new(Change::Create {
             path: path.into(),
             data: Some(Bytes::copy_from_slice(data.as_ref())),
             acl: None,
@@ -51,38 +56,46 @@ impl Op {
     /// Replaces a node's value. Gives [`Outcome::Set`].
     pub fn set(path: impl Into<String>, data: impl AsRef<[u8]>) -> Self {
         let data = Some(Bytes::copy_from_slice(data.as_ref()));
-        Self(Change::Set { path: path.into(), data, condition: Condition::Exists })
+        Self::new(Change::Set { path: path.into(), data, condition: Condition::Exists })
     }
 
     /// Deletes a node that has no children. Gives [`Outcome::Deleted`].
     pub fn delete(path: impl Into<String>) -> Self {
-        Self(Change::Delete { path: path.into(), condition: Condition::Exists })
+        Self::new(Change::Delete { path: path.into(), condition: Condition::Exists })
     }
 
     /// Changes nothing, but fails the `multi` unless `condition` holds.
     pub fn check(path: impl Into<String>, condition: Condition) -> Self {
-        Self(Change::Check { path: path.into(), condition })
+        Self::new(Change::Check { path: path.into(), condition })
     }
 
     /// Adds to a counter: a node whose value is empty, for zero, or an eight-byte big-endian
     /// signed number. Gives [`Outcome::Added`].
     pub fn add(path: impl Into<String>, amount: i64) -> Self {
-        Self(Change::Add { path: path.into(), amount })
+        Self::new(Change::Add { path: path.into(), amount })
     }
 
     /// Replaces a node's ACL; a version condition is on its `aversion`. Gives [`Outcome::Set`].
     pub fn set_acl(path: impl Into<String>, acl: impl Into<Vec<Acl>>) -> Self {
-        Self(Change::SetAcl { path: path.into(), acl: acl.into(), condition: Condition::Exists })
+        Self::new(Change::SetAcl {
+            path: path.into(),
+            acl: acl.into(),
+            condition: Condition::Exists,
+        })
     }
 
-    /// Goes ahead only if `wanted` holds.
+    /// Goes ahead only if `wanted` holds of the step's node, in place of any earlier condition.
+    /// A create takes only [`Condition::Absent`]; with another, the write fails with
+    /// [`Error::Invalid`](crate::Error::Invalid).
     pub fn only_if(mut self, wanted: Condition) -> Self {
         if let Change::Set { condition, .. }
         | Change::Delete { condition, .. }
         | Change::SetAcl { condition, .. }
-        | Change::Check { condition, .. } = &mut self.0
+        | Change::Check { condition, .. } = &mut self.change
         {
             *condition = wanted;
+        } else {
+            self.precondition = Some(wanted);
         }
         self
     }
@@ -109,7 +122,7 @@ impl Op {
 
     /// Appends the new node's place to its name, as ten or more digits.
     pub fn sequential(mut self) -> Self {
-        if let Change::Create { is_sequential, .. } = &mut self.0 {
+        if let Change::Create { is_sequential, .. } = &mut self.change {
             *is_sequential = true;
         }
         self
@@ -117,7 +130,7 @@ impl Op {
 
     /// Gives the new node, and any parents created with it, this ACL.
     pub fn acl(mut self, entries: impl Into<Vec<Acl>>) -> Self {
-        if let Change::Create { acl, .. } = &mut self.0 {
+        if let Change::Create { acl, .. } = &mut self.change {
             *acl = Some(entries.into());
         }
         self
@@ -140,22 +153,26 @@ impl Op {
 
     /// The path that this step is about.
     pub fn path(&self) -> &str {
-        self.0.path()
+        self.change.path()
     }
 
     pub(crate) fn is_create(&self) -> bool {
-        matches!(self.0, Change::Create { .. })
+        matches!(self.change, Change::Create { .. })
+    }
+
+    fn new(change: Change) -> Self {
+        Self { change, precondition: None }
     }
 
     fn with_lifetime(mut self, wanted: Lifetime) -> Self {
-        if let Change::Create { lifetime, .. } = &mut self.0 {
+        if let Change::Create { lifetime, .. } = &mut self.change {
             *lifetime = wanted;
         }
         self
     }
 
     fn making_parents(mut self, wanted: Parents) -> Self {
-        if let Change::Create { parents, .. } = &mut self.0 {
+        if let Change::Create { parents, .. } = &mut self.change {
             *parents = wanted;
         }
         self

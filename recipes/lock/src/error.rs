@@ -27,3 +27,10 @@ pub enum Error {
     )]
     Mismatch { path: String, permits: u32, node: String },
 }
+
+impl Error {
+    /// Whether the same call may succeed later, with nothing changed by the caller.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Client(error) if error.is_transient())
+    }
+}

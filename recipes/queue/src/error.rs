@@ -36,6 +36,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the same call may succeed later, with nothing changed by the caller.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Client(error) => error.is_transient(),
+            other => matches!(other, Self::Full { .. }),
+        }
+    }
+
     pub(crate) fn json(cause: serde_json::Error) -> Self {
         Self::Json { cause: cause.to_string() }
     }
