@@ -1,6 +1,10 @@
 //! Who is in line, and how a node's name tells what it asks for.
 
+use std::fmt;
+
 use zabra_core::{Bytes, SessionId};
+
+use crate::Process;
 
 /// The fewest digits in a sequence suffix.
 const SUFFIX_DIGITS: usize = 10;
@@ -15,6 +19,16 @@ pub enum Mode {
     Shared,
     /// One of this many permits of a semaphore.
     Permit(u32),
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exclusive => f.write_str("exclusive"),
+            Self::Shared => f.write_str("shared"),
+            Self::Permit(permits) => write!(f, "1 of {permits} permits"),
+        }
+    }
 }
 
 /// One holder of a lock, or one who waits for it.
@@ -33,6 +47,8 @@ pub struct Contender {
     pub session: Option<SessionId>,
     /// How it describes itself.
     pub label: Bytes,
+    /// The process behind its session, if that has [announced](Process::announce) itself.
+    pub process: Option<Process>,
 }
 
 /// Curator's `InterProcessMutex` orders every child by what follows this.
@@ -47,8 +63,7 @@ pub(crate) fn permit_prefix(permits: u32) -> String {
 
 impl Mode {
     /// What the child of a lock's path that has this name asks for. `None` if it is no
-    /// contender, such as the node of a lock nested in this one. Only for `zabra-election`.
-    #[doc(hidden)]
+    /// contender, such as the node of a lock nested in this one.
     pub fn of_node(name: &str) -> Option<Self> {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
         if name.len() - prefix.len() < SUFFIX_DIGITS {

@@ -29,7 +29,9 @@ mod error;
 mod guard;
 mod line;
 mod mutex;
+mod process;
 mod rw_lock;
+mod search;
 mod semaphore;
 mod ticket;
 
@@ -37,5 +39,7 @@ pub use contender::{Contender, Mode};
 pub use error::{Error, Result};
 pub use guard::Guard;
 pub use mutex::Mutex;
+pub use process::{Announcement, Process};
 pub use rw_lock::RwLock;
+pub use search::{Held, Search, Skipped, search};
 pub use semaphore::Semaphore;

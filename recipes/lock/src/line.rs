@@ -5,7 +5,7 @@ use std::time::Duration;
 use zabra_core::{Acl, Bytes, Client, Op, path};
 
 use crate::ticket::Ticket;
-use crate::{Contender, Guard, Mode, Result};
+use crate::{Contender, Guard, Mode, Result, process};
 
 /// How long a contender is willing to wait.
 #[derive(Clone, Copy)]
@@ -64,6 +64,12 @@ impl Line {
 
     /// The first `limit` contenders.
     pub async fn contenders(&self, limit: u32) -> Result<Vec<Contender>> {
+        let mut contenders = self.read(limit).await?;
+        process::identify(&self.client, &mut contenders).await?;
+        Ok(contenders)
+    }
+
+    async fn read(&self, limit: u32) -> Result<Vec<Contender>> {
         let mut contenders: Vec<Contender> = Vec::new();
         let mut list = self.client.list(&self.path).linearizable();
         loop {
@@ -82,8 +88,16 @@ impl Line {
                     ahead.is_holder && mode.can_join(ahead.mode, contenders.len())
                 });
                 let (token, session) = (node.stat.czxid.0, node.stat.ephemeral_owner);
-                let label = node.data;
-                contenders.push(Contender { path, mode, is_holder, token, session, label });
+                let (label, process) = (node.data, None);
+                contenders.push(Contender {
+                    path,
+                    mode,
+                    is_holder,
+                    token,
+                    session,
+                    label,
+                    process,
+                });
                 if contenders.len() == limit as usize {
                     return Ok(contenders);
                 }
