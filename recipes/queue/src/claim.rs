@@ -1,17 +1,33 @@
 //! One consumer's hold on one item, which is handed back if it is dropped.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use zabra_core::Error::{ConditionFailed, NoNode};
 use zabra_core::{Condition, Op, Outcome, OwnedNode, Session};
 
 use crate::error::unless_beaten;
 use crate::layout::{CLAIMS, HELD, ITEMS, Lane, Layout};
+use crate::schedule::Due;
 use crate::ticket::{Found, Ticket};
 use crate::{Error, Result};
 
 /// How many steps [`Claim::release`] gives.
 const RELEASE_STEPS: usize = 2;
+/// Doubling never takes a pause past this.
+const MAX_DOUBLED_PAUSE: Duration = Duration::from_secs(3600);
+
+/// How often an item is tried, and how long it waits after its first failure.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempts {
+    pub limit: u32,
+    pub backoff: Duration,
+}
+
+fn pause_after(attempts: u32, backoff: Duration) -> Duration {
+    let doubled = backoff.saturating_mul(2u32.saturating_pow(attempts - 1));
+    doubled.min(MAX_DOUBLED_PAUSE.max(backoff))
+}
 
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -20,6 +36,10 @@ pub(crate) struct Claim {
     pub ticket: Ticket,
     /// Until the application has seen the item, dropping it costs no attempt.
     pub is_delivered: bool,
+    /// How long the item waits if this attempt fails.
+    pub pause: Duration,
+    /// Why this attempt failed, if the application has said.
+    pub reason: Option<String>,
     /// `None` once settled.
     node: Option<OwnedNode>,
 }
@@ -30,10 +50,10 @@ impl Claim {
         session: &Session,
         layout: &Arc<Layout>,
         found: Found,
-        max_attempts: u32,
+        Attempts { limit, backoff }: Attempts,
     ) -> Result<Option<Self>> {
         let attempts = found.ticket.attempts.saturating_add(1);
-        let ticket = Ticket { attempts, is_last_attempt: attempts >= max_attempts, ..found.ticket };
+        let ticket = Ticket { attempts, is_last_attempt: attempts >= limit, ..found.ticket };
         let ops = [
             found.remove(),
             layout.create(layout.node(HELD, &found.id), ticket.encode()),
@@ -44,6 +64,8 @@ impl Claim {
             id: found.id,
             ticket,
             is_delivered: false,
+            pause: pause_after(attempts, backoff),
+            reason: None,
             node: Some(node),
         }))
     }
@@ -67,6 +89,18 @@ impl Claim {
         }
     }
 
+    /// The steps that follow a failed attempt. `how` stands in for a reason that was not given.
+    pub fn fail(&self, due: Option<Due>, how: &str) -> Vec<Op> {
+        let (layout, reason) = (&self.layout, self.reason.as_deref().unwrap_or(how));
+        match (&self.node, due) {
+            (None, _) => Vec::new(),
+            (_, Some(due)) if !self.ticket.is_last_attempt => {
+                due.file(layout, &self.id, self.ticket).to_vec()
+            }
+            (Some(node), _) => layout.after_failure(node.session(), &self.id, self.ticket, reason),
+        }
+    }
+
     fn release(&self, node: &OwnedNode) -> [Op; RELEASE_STEPS] {
         let own = Op::delete(node.path()).only_if(Condition::CreatedAt(node.created().stat.czxid));
         [own, Op::delete(self.layout.node(HELD, &self.id))]
@@ -77,14 +111,28 @@ impl Claim {
 /// look finds the item abandoned.
 impl Drop for Claim {
     fn drop(&mut self) {
-        let Some(node) = self.node.take() else { return };
+        let Some(node) = &self.node else { return };
         let put_back = if self.is_delivered {
-            self.layout.after_failure(&self.id, self.ticket)
+            self.fail(Due::after(self.pause).ok().flatten(), "its consumer dropped it unsettled")
         } else {
             let attempts = self.ticket.attempts - 1;
             let unused = Ticket { attempts, is_last_attempt: false, ..self.ticket };
-            self.layout.enqueue(&self.id, unused, Lane::Returned)
+            vec![self.layout.enqueue(&self.id, unused, Lane::Returned)]
         };
-        drop(node.session().multi(self.release(&node).into_iter().chain([put_back])));
+        drop(node.session().multi(self.release(node).into_iter().chain(put_back)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_an_hour_or_the_first() {
+        let pauses =
+            |first| [1, 2, 3, 99].map(|n| pause_after(n, Duration::from_secs(first)).as_secs());
+        assert_eq!(pauses(0), [0; 4]);
+        assert_eq!(pauses(10), [10, 20, 40, 3600]);
+        assert_eq!(pauses(7200), [7200; 4]);
     }
 }

@@ -186,8 +186,9 @@ impl Queue {
             let abandoned = found.iter().filter(|found| !claimed.contains(&found.id));
             let writes = abandoned.map(|found| {
                 let unclaimed = Op::check(layout.node(CLAIMS, &found.id), Condition::Absent);
-                let put_back = layout.after_failure(&found.id, found.ticket);
-                session.multi([unclaimed, found.remove(), put_back])
+                let why = "its consumer's session ended";
+                let put_back = layout.after_failure(session, &found.id, found.ticket, why);
+                session.multi([unclaimed, found.remove()].into_iter().chain(put_back))
             });
             for written in join_all(writes).await {
                 unless_beaten(written)?;
@@ -200,12 +201,12 @@ impl Queue {
     /// Claims what it can of `found`, in one round trip.
     async fn claim(&self, session: &Session, found: Vec<Found>) -> Result<Vec<Delivery>> {
         let (session, layout) = (session.clone(), self.layout.clone());
-        let max_attempts = self.max_attempts;
+        let attempts = self.attempts;
         // A task of its own takes the replies, so each claim is undone even if the caller has gone.
         let claiming = tokio::spawn(async move {
             let deliveries = found.into_iter().map(|found| async {
                 let item = session.get(layout.node(ITEMS, &found.id)).send();
-                let claim = Claim::try_new(&session, &layout, found, max_attempts).await?;
+                let claim = Claim::try_new(&session, &layout, found, attempts).await?;
                 let Some(mut claim) = claim else { return Ok(None) };
                 match item.await {
                     // Someone deleted the item's data, so its ticket goes too.

@@ -8,8 +8,9 @@ use zabra_core::{Bytes, Lease, Op, Outcome};
 
 use crate::claim::Claim;
 use crate::schedule::Due;
-use crate::ticket::Ticket;
 use crate::{Error, Result};
+
+const MAX_REASON_BYTES: usize = 1024;
 
 /// An item that this consumer has claimed. Dropping it is as [`give_back`](Self::give_back).
 ///
@@ -84,28 +85,41 @@ impl Delivery {
         join_all(deliveries.into_iter().map(Self::ack)).await.into_iter().collect()
     }
 
+    /// Says why this attempt failed, in up to 1 KiB. If the item now becomes a dead letter, that
+    /// is its [`reason`](crate::DeadLetter::reason).
+    pub fn because(mut self, reason: impl ToString) -> Self {
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        self.claim.reason = Some(reason);
+        self
+    }
+
     /// Puts the item ahead of the others of its priority, or among the dead letters if this was
-    /// its last attempt.
+    /// its last attempt. With a [`backoff`](crate::Queue::backoff), it waits first.
     pub async fn give_back(self) -> Result<()> {
-        self.give_back_after(Duration::ZERO).await
+        let pause = self.claim.pause;
+        self.give_back_after(pause).await
+    }
+
+    /// Gives the item back as if it had never been taken, at no cost in attempts: for a consumer
+    /// that is stopping. The write is issued at once, and not awaited.
+    pub fn give_back_untried(mut self) {
+        self.claim.is_delivered = false;
     }
 
     /// As [`give_back`](Self::give_back), but the item waits as after [`Item::delay`](crate::Item::delay).
     ///
     /// # Errors
-    /// Also [`Error::BadDelay`], and the item is given back at once.
+    /// Also [`Error::BadDelay`], and the item is given back as by dropping it.
     pub async fn give_back_after(mut self, delay: Duration) -> Result<()> {
-        let Claim { layout, id, ticket, .. } = &self.claim;
-        let ops = match Due::after(delay)? {
-            Some(due) if !ticket.is_last_attempt => due.file(layout, id, *ticket).to_vec(),
-            _ => vec![layout.after_failure(id, *ticket)],
-        };
+        let ops = self.claim.fail(Due::after(delay)?, "its consumer gave it back");
         self.claim.settle(ops).await.map(drop)
     }
 
     /// Makes the item a dead letter now, whatever attempts it has left.
     pub async fn reject(mut self) -> Result<()> {
-        self.claim.ticket = Ticket { is_last_attempt: true, ..self.claim.ticket };
-        self.give_back().await
+        self.claim.ticket.is_last_attempt = true;
+        let ops = self.claim.fail(None, "its consumer rejected it");
+        self.claim.settle(ops).await.map(drop)
     }
 }

@@ -33,6 +33,9 @@ pub enum Error {
     /// A node of the queue is not as this version writes it.
     #[error("node {path:?} is not in a format that this version knows; upgrade, or delete it")]
     UnknownFormat { path: String },
+    /// The queue to delete has items or consumers.
+    #[error("queue {queue:?} has items or consumers; stop its users and empty it first")]
+    InUse { queue: String },
 }
 
 impl Error {

@@ -9,15 +9,17 @@
 //! | `delayed/../ID` | waits for its time |
 //! | `held/ID` | is with the consumer that owns the ephemeral `claims/ID`, or whose claim is gone |
 //! | `dead/ID` | has used its attempts |
+//!
+//! `reasons/ID` says why an item is dead, if the same write made both nodes. A client that knows
+//! no reasons leaves one behind when it revives or purges.
 
 use std::cmp::Reverse;
 
-use zabra_core::{Acl, Client, Op, path};
+use zabra_core::client::Pending;
+use zabra_core::{Acl, Client, Condition, Op, Outcome, path};
 
-use crate::Result;
 use crate::ticket::Ticket;
-
-const QUEUES: &str = "/zabra/queue";
+use crate::{ROOT, Result};
 
 pub(crate) const ITEMS: &str = "items";
 pub(crate) const READY: &str = "ready";
@@ -25,6 +27,7 @@ pub(crate) const DELAYED: &str = "delayed";
 pub(crate) const HELD: &str = "held";
 pub(crate) const CLAIMS: &str = "claims";
 pub(crate) const DEAD: &str = "dead";
+pub(crate) const REASONS: &str = "reasons";
 /// The semaphore at which idle consumers line up.
 pub(crate) const IDLE: &str = "idle";
 
@@ -37,7 +40,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn new(name: String) -> Self {
-        Self { root: path::join(QUEUES, &name), name, acl: None }
+        Self { root: path::join(ROOT, &name), name, acl: None }
     }
 
     pub fn folder(&self, folder: &str) -> String {
@@ -59,18 +62,26 @@ impl Layout {
         self.create(path::join(&lane, id), ticket.encode())
     }
 
-    /// Puts the ticket of an item whose attempt failed where it now belongs.
-    pub fn after_failure(&self, id: &str, ticket: Ticket) -> Op {
-        if ticket.is_last_attempt {
-            self.create(self.node(DEAD, id), ticket.encode())
-        } else {
-            self.enqueue(id, ticket, Lane::Returned)
+    /// The steps that put the ticket of an item whose attempt failed where it now belongs. Issue
+    /// them through `client`, which first clears the way for the reason.
+    pub fn after_failure(&self, client: &Client, id: &str, ticket: Ticket, why: &str) -> Vec<Op> {
+        if !ticket.is_last_attempt {
+            return vec![self.enqueue(id, ticket, Lane::Returned)];
         }
+        drop(self.forget_reason(client, id));
+        let dead = self.create(self.node(DEAD, id), ticket.encode());
+        vec![dead, self.create(self.node(REASONS, id), why)]
+    }
+
+    /// Deletes the item's reason, unless the item is dead.
+    pub fn forget_reason(&self, client: &Client, id: &str) -> Pending<Vec<Outcome>> {
+        let is_alive = Op::check(self.node(DEAD, id), Condition::Absent);
+        client.multi([is_alive, Op::delete(self.node(REASONS, id))])
     }
 
     /// Makes the queue's own node. The nodes above it are everyone's, so they never get its ACL.
     pub async fn make_root(&self, client: &Client) -> Result<()> {
-        client.ensure(Op::create(QUEUES, []).with_parents()).await?;
+        client.ensure(Op::create(ROOT, []).with_parents()).await?;
         Ok(client.ensure(Op::create(&self.root, []).maybe_acl(self.acl.as_deref())).await?)
     }
 }

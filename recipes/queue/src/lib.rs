@@ -22,11 +22,12 @@
 //! [`Delivery::ack_with`] take effect exactly once for each item.
 //!
 //! Higher priorities go first. Within one, items that came back go first, and the rest in the
-//! order in which they were put. No call's cost grows with the number of items that wait.
+//! order in which they were put. Putting and taking cost the same however many items wait.
 
 mod claim;
 mod consumer;
 mod dead;
+mod delete;
 mod delivery;
 mod error;
 mod item;
@@ -39,7 +40,10 @@ pub use dead::DeadLetter;
 pub use delivery::Delivery;
 pub use error::{Error, Result};
 pub use item::Item;
-pub use queue::{Depth, Queue};
+pub use queue::{Depth, Queue, queues};
+
+/// The node whose children are the queues.
+pub const ROOT: &str = "/zabra/queue";
 
 /// The most items that one call takes, or lists.
 pub const MAX_BATCH: usize = 1024;

@@ -2,20 +2,37 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use serde::Serialize;
 use zabra_core::Error::{ConditionFailed, NoNode};
 use zabra_core::{Acl, Client, Condition, Node, Op, Session, path};
 
+use crate::claim::Attempts;
+use crate::error::unless_beaten;
 use crate::layout::{CLAIMS, DEAD, DELAYED, ITEMS, Lane, Layout};
 use crate::schedule::{self, Due, Schedule};
 use crate::ticket::Ticket;
-use crate::{Error, Item, Result};
+use crate::{Error, Item, MAX_DELAY, ROOT, Result};
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 5;
 
 /// A session belongs to one process, so its id and this make an item's id unique.
 static ITEMS_PUT: AtomicU64 = AtomicU64::new(0);
+
+/// The names of all queues, sorted.
+///
+/// # Errors
+/// [`Error::Client`].
+///
+/// # Cancel safety
+/// It changes nothing.
+pub async fn queues(client: &Client) -> Result<Vec<String>> {
+    client.sync().await?;
+    let mut names = unless_beaten(client.children(ROOT).await)?.unwrap_or_default();
+    names.sort_unstable();
+    Ok(names)
+}
 
 /// A handle on one queue, for producers and consumers alike. Clones are cheap.
 ///
@@ -29,17 +46,17 @@ pub struct Queue {
     pub(crate) client: Client,
     pub(crate) layout: Arc<Layout>,
     pub(crate) schedule: Arc<Schedule>,
-    pub(crate) max_attempts: u32,
+    pub(crate) attempts: Attempts,
     capacity: Option<u64>,
 }
 
-/// How many items a queue holds, in each state, at one moment.
+/// How many items a queue holds, in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Depth {
     /// Those that wait for a consumer, and those of a dead consumer that no other has seen to yet.
     pub ready: u64,
-    /// Those that wait for their time, or fell due after a consumer last looked.
+    /// Those that wait for their time.
     pub delayed: u64,
     /// Those that consumers are working on.
     pub claimed: u64,
@@ -54,7 +71,7 @@ impl Queue {
             client: client.clone(),
             layout: Arc::new(Layout::new(name.into())),
             schedule: Arc::default(),
-            max_attempts: DEFAULT_MAX_ATTEMPTS,
+            attempts: Attempts { limit: DEFAULT_MAX_ATTEMPTS, backoff: Duration::ZERO },
             capacity: None,
         }
     }
@@ -79,8 +96,21 @@ impl Queue {
     /// default five times. The limit of the consumer that claims an item is the one that counts.
     #[must_use]
     pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.max_attempts = attempts;
+        self.attempts.limit = attempts;
         self
+    }
+
+    /// Delays an item that this handle's consumer gives back or drops: by `first` after its first
+    /// attempt, and twice as long after each further one, up to an hour. By default it does not.
+    #[must_use]
+    pub fn backoff(mut self, first: Duration) -> Self {
+        self.attempts.backoff = first.min(MAX_DELAY);
+        self
+    }
+
+    /// The path of the queue's node.
+    pub fn path(&self) -> &str {
+        &self.layout.root
     }
 
     /// Adds an item, exactly once, and gives its id.
@@ -141,7 +171,8 @@ impl Queue {
         }
     }
 
-    /// Counts the items as of now.
+    /// Counts the items as of now. Delayed items that are due count as ready, though of those
+    /// that fell due over hours with no consumer, only the earliest may.
     ///
     /// # Cancel safety
     /// It changes nothing.
@@ -150,7 +181,10 @@ impl Queue {
         session.sync().await?;
         let [items, delayed, claims, dead] =
             self.read_folders(&session, [ITEMS, DELAYED, CLAIMS, DEAD]).await?;
-        let delayed = delayed.as_ref().map_or(0, schedule::count);
+        let mut delayed = delayed.as_ref().map_or(0, schedule::count);
+        if delayed > 0 {
+            delayed -= schedule::count_due(&session, &self.layout).await?.min(delayed);
+        }
         let (claimed, dead) = (child_count(&claims), child_count(&dead));
         let ready = child_count(&items).saturating_sub(delayed + claimed + dead);
         Ok(Depth { ready, delayed, claimed, dead })

@@ -8,6 +8,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use zabra_core::{Node, Op, Session, Zxid, path};
 
 use crate::error::unless_beaten;
@@ -23,6 +24,8 @@ const BITS_PER_LEVEL: u32 = 8;
 const RELEASE_BATCH: u32 = 256;
 /// The most such writes before a consumer turns to what is ready.
 const MAX_RELEASES: usize = 32;
+/// The most folders of one level that a count of the due items lists.
+const MAX_COUNTED_FOLDERS: usize = 4096;
 
 /// A time, in ticks since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +61,31 @@ fn since_1970() -> Duration {
 /// How many items the node `delayed` says there are.
 pub(crate) fn count(delayed: &Node) -> u64 {
     <[u8; 8]>::try_from(&*delayed.data).map_or(0, |bytes| i64::from_be_bytes(bytes).max(0) as u64)
+}
+
+/// How many delayed items are due, without moving any.
+pub(crate) async fn count_due(session: &Session, layout: &Layout) -> Result<u64> {
+    let mut folders = vec![Folder::top(layout)];
+    let mut count = 0;
+    while !folders.is_empty() {
+        let pages = folders.iter().map(|folder| session.list(&folder.path).with_data().send());
+        let pages = join_all(pages).await;
+        for (parent, page) in std::mem::take(&mut folders).into_iter().zip(pages) {
+            for child in unless_beaten(page)?.into_iter().flat_map(|page| page.children) {
+                let folder = parent.child(&child.name)?;
+                let earliest = Due(folder.digits << ((LEVELS - folder.level) * BITS_PER_LEVEL));
+                match child.node {
+                    _ if !earliest.remaining().is_zero() => {}
+                    Some(node) if folder.level == LEVELS => count += node.stat.num_children,
+                    Some(_) => folders.push(folder),
+                    None => {}
+                }
+            }
+        }
+        folders.sort_by_key(|folder| folder.digits);
+        folders.truncate(MAX_COUNTED_FOLDERS);
+    }
+    Ok(count)
 }
 
 /// Remembers when the earliest item is due, for as long as `delayed` has not been written.
@@ -100,9 +128,23 @@ struct Folder {
     digits: u64,
 }
 
+impl Folder {
+    fn top(layout: &Layout) -> Self {
+        Self { path: layout.folder(DELAYED), level: 0, digits: 0 }
+    }
+
+    fn child(&self, name: &str) -> Result<Self> {
+        let path = path::join(&self.path, name);
+        let Ok(digit) = u64::from_str_radix(name, 16) else {
+            return Err(Error::UnknownFormat { path });
+        };
+        Ok(Self { path, level: self.level + 1, digits: self.digits << BITS_PER_LEVEL | digit })
+    }
+}
+
 async fn walk(session: &Session, layout: &Layout) -> Result<Released> {
     let mut releases = 0;
-    let mut unvisited = vec![Folder { path: layout.folder(DELAYED), level: 0, digits: 0 }];
+    let mut unvisited = vec![Folder::top(layout)];
     while let Some(folder) = unvisited.pop() {
         if folder.level < LEVELS {
             unvisited.extend(subfolders(session, &folder).await?);
@@ -136,18 +178,7 @@ async fn subfolders(session: &Session, folder: &Folder) -> Result<Vec<Folder>> {
     if names.is_empty() && folder.level > 0 {
         prune(session, folder);
     }
-    let subfolder = |name: &String| {
-        let path = path::join(&folder.path, name);
-        let Ok(digit) = u64::from_str_radix(name, 16) else {
-            return Err(Error::UnknownFormat { path });
-        };
-        Ok(Folder {
-            path,
-            level: folder.level + 1,
-            digits: folder.digits << BITS_PER_LEVEL | digit,
-        })
-    };
-    let mut subfolders = names.iter().map(subfolder).collect::<Result<Vec<_>>>()?;
+    let mut subfolders = names.iter().map(|name| folder.child(name)).collect::<Result<Vec<_>>>()?;
     subfolders.sort_by_key(|subfolder| std::cmp::Reverse(subfolder.digits));
     Ok(subfolders)
 }

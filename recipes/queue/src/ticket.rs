@@ -1,7 +1,7 @@
 //! The small record that stands for an item as it moves through the queue.
 
 use zabra_core::client::List;
-use zabra_core::{Condition, Op, Zxid, path};
+use zabra_core::{Condition, Node, Op, Zxid, path};
 
 use crate::{Error, Result};
 
@@ -44,10 +44,17 @@ pub(crate) struct Found {
     pub ticket: Ticket,
     pub place: u64,
     path: String,
-    czxid: Zxid,
+    pub czxid: Zxid,
 }
 
 impl Found {
+    pub fn new(path: String, node: &Node, place: u64) -> Result<Self> {
+        let Some(ticket) = Ticket::decode(&node.data) else {
+            return Err(Error::UnknownFormat { path });
+        };
+        Ok(Self { id: path::name(&path).to_owned(), ticket, place, path, czxid: node.stat.czxid })
+    }
+
     /// One page of the tickets in `folder`, which `list` lists, and whether more follow.
     pub async fn list(folder: &str, list: List<'_>) -> Result<(Vec<Self>, bool)> {
         let page = match list.with_data().await {
@@ -59,10 +66,7 @@ impl Found {
             let Some(node) = child.node else {
                 return Err(zabra_core::Error::Denied { path }.into());
             };
-            let Some(ticket) = Ticket::decode(&node.data) else {
-                return Err(Error::UnknownFormat { path });
-            };
-            Ok(Self { id: child.name, ticket, place: child.place, path, czxid: node.stat.czxid })
+            Self::new(path, &node, child.place)
         });
         Ok((found.collect::<Result<_>>()?, page.has_more))
     }
