@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zabra_core::{Error as ClientError, Op, path};
 
-use crate::name::{MAX_ATTEMPTS, Name, read_number};
+use crate::name::{MAX_ATTEMPTS, Name, read_number, read_tombstone};
 use crate::{Error, Result};
 
 const MAX_NUMBER: u64 = i64::MAX as u64;
@@ -26,8 +26,39 @@ impl Counter {
         self.0.across_sessions(|| self.add(count)).await
     }
 
-    /// Makes every later reservation start at `first` or above.
+    /// As [`start_at`](Self::start_at), and brings back a deleted name where it had stopped.
     pub async fn advance_to(&self, first: u64) -> Result<()> {
+        match self.start_at(first).await {
+            Err(Error::Deleted { .. }) => {}
+            result => return result,
+        }
+        let node = self.0.client.get(self.0.path()?).linearizable().await?;
+        if let Some(last) = read_tombstone(&node.data) {
+            // Raised in the same write, so that no number below `first` is given in between.
+            let last = last.max(first.saturating_sub(1)).to_be_bytes();
+            match self.0.client.multi(self.0.revive(node.stat.version, &last)?).await {
+                Ok(_) | Err(ClientError::ConditionFailed { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.start_at(first).await
+    }
+
+    /// `false` if there is no such name.
+    pub async fn delete(&self) -> Result<bool> {
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(node) = self.0.living().await? else { return Ok(false) };
+            let last = read_number(&self.0.path()?, &node.data)?;
+            match self.0.client.multi(self.0.bury(node.stat.version, last)?).await {
+                Err(ClientError::ConditionFailed { .. }) => {}
+                written => return Ok(written.map(|_| true)?),
+            }
+        }
+        Err(Error::Contended { name: self.0.text.clone() })
+    }
+
+    /// Makes every later reservation start at `first` or above.
+    pub async fn start_at(&self, first: u64) -> Result<()> {
         if first > MAX_NUMBER {
             return Err(Error::BadId { id: first, max: MAX_NUMBER });
         }
@@ -38,6 +69,9 @@ impl Counter {
         let (client, path) = (&self.0.client, self.0.path()?);
         let mut added = client.add(&path, count.cast_signed()).await;
         if let Err(ClientError::NoNode { .. }) = added {
+            if !self.0.is_made_by_use {
+                return Err(Error::NotPrepared { name: self.0.text.clone() });
+            }
             self.0.create(&[], &[ADVANCES]).await?;
             added = client.add(&path, count.cast_signed()).await;
         }
@@ -48,7 +82,7 @@ impl Counter {
                 Ok(first..first + count)
             }
             Err(ClientError::BadCounter { .. }) => {
-                read_number(&path, &client.get(&path).await?.data)?;
+                read_number(&path, self.0.unless_deleted(&client.get(&path).await?.data)?)?;
                 Err(Error::OutOfNumbers { name: self.0.text.clone() })
             }
             Err(error) => Err(error.into()),
@@ -64,7 +98,8 @@ impl Counter {
                 self.0.create(&[], &[ADVANCES]).await?;
                 continue;
             };
-            let shortfall = wanted.saturating_sub(read_number(&path, &counter.data)?);
+            let last = read_number(&path, self.0.unless_deleted(&counter.data)?)?;
+            let shortfall = wanted.saturating_sub(last);
             if shortfall == 0 {
                 return Ok(());
             }

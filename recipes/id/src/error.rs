@@ -68,6 +68,21 @@ pub enum Error {
     /// The service's token could not be sent in a header, or would protect nothing.
     #[error("the token is empty or has spaces or non-ASCII characters; use letters and digits")]
     BadToken,
+    /// The name does not exist, and this generator may not create it.
+    #[error(
+        "there is no segment named {name:?}; check the name, or create it with \
+         `zabra id advance NAME FIRST`, where FIRST is above every ID in use"
+    )]
+    NotPrepared { name: String },
+    /// The name was deleted, and starting it anew could repeat its IDs.
+    #[error(
+        "{name:?} was deleted; use another name, or bring back a segment or sequence with \
+         `zabra id advance`"
+    )]
+    Deleted { name: String },
+    /// The snowflake to delete has generators.
+    #[error("{name:?} has leased worker ids; stop its generators and ID services first")]
+    InUse { name: String },
 }
 
 impl Error {

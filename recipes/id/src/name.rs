@@ -1,11 +1,15 @@
-//! Where a name lives in the tree, and how it is created.
+//! Where a name lives in the tree, and how it is created and deleted.
+//!
+//! A deleted name keeps its node, with a tombstone as the value: any client would create a
+//! missing one anew, and repeat its IDs. The value of a kind's node counts its tombstones.
 
-use zabra_core::{Acl, Client, Condition, Error as ClientError, Op, Retry, path};
+use zabra_core::{Acl, Client, Condition, Error as ClientError, Node, Op, Retry, path};
 
 use crate::{Error, Result};
 
 const ROOT: &str = "/zabra/id";
 const MAX_NAME_BYTES: usize = 128;
+const TOMBSTONE: &str = "deleted after ";
 
 /// How often a conditional write is tried. Each failure is another client's success.
 pub(crate) const MAX_ATTEMPTS: u32 = 64;
@@ -17,13 +21,22 @@ pub(crate) struct Name {
     pub acl: Option<Vec<Acl>>,
     /// It is not created if its kind has this many names already.
     pub max_names: Option<u64>,
+    /// Whether drawing an ID creates it.
+    pub is_made_by_use: bool,
     parent: String,
 }
 
 impl Name {
     pub fn new(client: &Client, kind: &str, text: String) -> Self {
         let parent = path::join(ROOT, kind);
-        Self { client: client.clone(), text, acl: None, max_names: None, parent }
+        Self {
+            client: client.clone(),
+            text,
+            acl: None,
+            max_names: None,
+            is_made_by_use: true,
+            parent,
+        }
     }
 
     pub fn path(&self) -> Result<String> {
@@ -58,6 +71,33 @@ impl Name {
         self.retry().at_most(2).run(is_expiry, call).await
     }
 
+    /// The steps that replace the value at `version` by a tombstone that remembers `last`.
+    pub fn bury(&self, version: u64, last: u64) -> Result<[Op; 2]> {
+        let tombstone = Op::set(self.path()?, format!("{TOMBSTONE}{last}"));
+        Ok([tombstone.if_version(version), Op::add(&self.parent, 1)])
+    }
+
+    /// The steps that replace the tombstone at `version` by `data`.
+    pub fn revive(&self, version: u64, data: &[u8]) -> Result<[Op; 2]> {
+        Ok([Op::set(self.path()?, data).if_version(version), Op::add(&self.parent, -1)])
+    }
+
+    /// Gives back the value of the name's node, unless that is a tombstone.
+    pub fn unless_deleted<'a>(&self, data: &'a [u8]) -> Result<&'a [u8]> {
+        match read_tombstone(data) {
+            Some(_) => Err(Error::Deleted { name: self.text.clone() }),
+            None => Ok(data),
+        }
+    }
+
+    /// The name's node as of now, unless it is missing or deleted.
+    pub async fn living(&self) -> Result<Option<Node>> {
+        match self.client.get(self.path()?).linearizable().await {
+            Err(ClientError::NoNode { .. }) => Ok(None),
+            node => Ok(Some(node?).filter(|node| read_tombstone(&node.data).is_none())),
+        }
+    }
+
     /// Creates the name's node and its empty `children` at once, unless the name exists.
     pub async fn create(&self, data: &[u8], children: &[&str]) -> Result<()> {
         let path = self.path()?;
@@ -66,7 +106,11 @@ impl Name {
         let limit = self.max_names.unwrap_or(u64::MAX);
         let mut ops = vec![self.create_op(&path, data)];
         ops.extend(children.iter().map(|child| self.create_op(&path::join(&path, child), &[])));
-        ops.extend(self.max_names.map(|max| Op::check(&self.parent, Condition::MaxChildren(max))));
+        if self.max_names.is_some() {
+            let deleted = read_number(&self.parent, &self.client.get(&self.parent).await?.data)?;
+            let room = Condition::MaxChildren(limit.saturating_add(deleted));
+            ops.push(Op::check(&self.parent, room));
+        }
         match self.client.multi(ops).await {
             Ok(_) | Err(ClientError::NodeExists { .. }) => Ok(()),
             Err(ClientError::ConditionFailed { .. }) => {
@@ -75,6 +119,11 @@ impl Name {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+/// The last number that a deleted name had reserved. A tombstone is too long to be a counter.
+pub(crate) fn read_tombstone(data: &[u8]) -> Option<u64> {
+    str::from_utf8(data).ok()?.strip_prefix(TOMBSTONE)?.parse().ok()
 }
 
 /// Reads the value of a counter or a ceiling.

@@ -31,7 +31,7 @@ const RANGE_LIFE: Duration = Duration::from_secs(30);
 ///
 /// # Errors
 /// A call that has to wait for a range can fail with [`Error::BadName`], [`Error::OutOfNumbers`],
-/// [`Error::WentBack`] or [`Error::Client`].
+/// [`Error::WentBack`], [`Error::Deleted`] or [`Error::Client`].
 ///
 /// # Cancel safety
 /// Dropping a future can lose its numbers, and nothing else.
@@ -60,6 +60,13 @@ impl Segment {
     pub fn range_sizes(self, sizes: RangeInclusive<u64>) -> Self {
         let least = (*sizes.start()).max(1);
         self.changed(|settings| settings.sizes = least..=least.max(*sizes.end()))
+    }
+
+    /// Fails with [`Error::NotPrepared`] where it would create the name and give 1. Use it for
+    /// names that continue another system's numbers, so that a forgotten one repeats nothing.
+    /// [`start_at`](Self::start_at) and [`advance_to`](Self::advance_to) still create the name.
+    pub fn existing(self) -> Self {
+        self.changed(|settings| settings.counter.0.is_made_by_use = false)
     }
 
     /// Gives the name this ACL, if this generator is the one to create it.
@@ -127,6 +134,15 @@ impl Segment {
         Ok(())
     }
 
+    /// Deletes the name, and gives `false` if there is none. Generators first use up their ranges.
+    ///
+    /// # Guarantee
+    /// No number repeats: the name is not created again, and fails with `Deleted`.
+    /// [`advance_to`](Self::advance_to) brings it back, above all that it had reserved.
+    pub async fn delete(&self) -> Result<bool> {
+        self.0.settings.counter.delete().await
+    }
+
     #[cold]
     fn wait_for_next(&self) -> Pin<Box<dyn Future<Output = Result<u64>> + Send + '_>> {
         Box::pin(async { Ok(self.0.take_or_wait(1).await?.start) })
@@ -160,7 +176,7 @@ struct Settings {
 impl Settings {
     async fn reserve(&self, count: u64) -> Result<Range<u64>> {
         if self.first > 1 {
-            self.counter.advance_to(self.first).await?;
+            self.counter.start_at(self.first).await?;
         }
         self.counter.reserve(count).await
     }

@@ -64,4 +64,13 @@ impl Sequence {
     pub async fn advance_to(&self, first: u64) -> Result<()> {
         self.0.advance_to(first).await
     }
+
+    /// Deletes the name, and gives `false` if there is none.
+    ///
+    /// # Guarantee
+    /// No number repeats: the name is not created again, and fails with `Deleted`.
+    /// [`advance_to`](Self::advance_to) brings it back, above all that it had reserved.
+    pub async fn delete(&self) -> Result<bool> {
+        self.0.delete().await
+    }
 }

@@ -33,12 +33,18 @@ pub(super) struct Cursor {
     /// This clock is monotonic, so setting the other one back does not stall anybody.
     paid_at: AtomicU64,
     origin: Instant,
+    /// A tick that the clock has reached starts at a random sequence number below this.
+    scatter: u64,
 }
 
 impl Cursor {
     pub fn new(layout: Layout) -> Self {
         let [state, ceiling, paid_at] = [0; 3].map(AtomicU64::new);
-        Self { layout, state, ceiling, paid_at, origin: Instant::now() }
+        Self { layout, state, ceiling, paid_at, origin: Instant::now(), scatter: 0 }
+    }
+
+    pub fn scattered(self, is_scattered: bool) -> Self {
+        Self { scatter: if is_scattered { self.layout.per_tick() / 4 } else { 0 }, ..self }
     }
 
     /// Takes up to `most` consecutive IDs, of tick `now` or later.
@@ -47,7 +53,10 @@ impl Cursor {
         let mut state = self.state.load(Acquire);
         loop {
             let worker = state & (self.layout.workers() - 1);
-            let position = (state >> worker_bits).max(now << sequence_bits);
+            let mut position = (state >> worker_bits).max(now << sequence_bits);
+            if self.scatter > 0 && position == now << sequence_bits {
+                position += fastrand::u64(..self.scatter);
+            }
             let tick = position >> sequence_bits;
             if tick >= self.ceiling.load(Acquire) {
                 return Err(Refusal::Unreserved);
@@ -126,6 +135,18 @@ mod tests {
     }
 
     #[test]
+    fn scattered_ids_fill_every_shard_at_one_a_tick() {
+        fastrand::seed(1);
+        let cursor = Cursor::new(Layout::LEAF).scattered(true);
+        cursor.switch(0, 1..2000);
+        let mut shards = [0; 16];
+        for now in 1..=1600 {
+            shards[(cursor.take(now, 1).unwrap().start % 16) as usize] += 1;
+        }
+        assert!(shards.iter().all(|count| (60..140).contains(count)), "{shards:?}");
+    }
+
+    #[test]
     fn the_last_tick_does_not_wrap() {
         let (layout, cursor) = (Layout::STANDARD, Cursor::new(Layout::STANDARD));
         cursor.switch(1023, layout.ticks() - 1..layout.ticks());
@@ -172,8 +193,9 @@ mod tests {
         #[test]
         fn ids_rise_and_stay_reserved_under_any_clock(
             steps in prop::collection::vec((0..60u64, 1..20u64, prop::option::of(0..4u64)), 0..60),
+            is_scattered: bool,
         ) {
-            let cursor = Cursor::new(Layout::new(0, 20, 2, 3).unwrap());
+            let cursor = Cursor::new(Layout::new(0, 20, 2, 3).unwrap()).scattered(is_scattered);
             let (mut reserved, mut last) = ((0, 0..0), None);
             for (now, most, worker) in steps {
                 if let Some(worker) = worker {

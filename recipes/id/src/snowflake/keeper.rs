@@ -72,7 +72,7 @@ impl Keeper {
         }
         let stored = match read {
             Err(ClientError::NoNode { .. }) => return Ok(None),
-            read => Layout::from_stored(&path, &read?.data)?,
+            read => Layout::from_stored(&path, name.unless_deleted(&read?.data)?)?,
         };
         match self.cursor.get().map(|cursor| cursor.layout).or(*wanted) {
             Some(wanted) if wanted != stored => {
@@ -103,7 +103,8 @@ impl Keeper {
             return Ok(());
         }
         let layout = self.open().await?;
-        let cursor = self.cursor.get_or_init(|| Cursor::new(layout));
+        let cursor =
+            self.cursor.get_or_init(|| Cursor::new(layout).scattered(self.settings.is_scattered));
         let (worker, ticks) = Worker::lease(&self.settings.name, layout, self.tick(cursor)).await?;
         let mut current = self.worker();
         cursor.switch(worker.id, ticks);

@@ -56,6 +56,9 @@ impl Layout {
     pub const JAVASCRIPT: Self =
         Self { epoch_ms: DEFAULT_EPOCH_MS, time_bits: 40, worker_bits: 6, sequence_bits: 7 };
 
+    /// That of Meituan's Leaf and of Twitter: the standard widths, from 2010 to 2080.
+    pub const LEAF: Self = Self { epoch_ms: 1_288_834_974_657, ..Self::STANDARD };
+
     /// A layout whose time counts from `epoch_ms`, in Unix milliseconds.
     ///
     /// # Errors

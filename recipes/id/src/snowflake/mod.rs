@@ -44,6 +44,19 @@ use crate::{Error, Result};
 pub struct Snowflake(Arc<Shared>);
 
 impl Snowflake {
+    /// The name of the series that [`leaf`](Self::leaf) draws from.
+    pub const LEAF_NAME: &str = "leaf";
+
+    /// A generator that goes on from Meituan's Leaf, whose keys all share one series: it has the
+    /// name [`LEAF_NAME`](Self::LEAF_NAME) and [`Layout::LEAF`], and is
+    /// [`scattered`](Self::scattered).
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn leaf(client: &Client) -> Self {
+        Self::new(client, Self::LEAF_NAME).layout(Layout::LEAF).scattered()
+    }
+
     /// The snowflake generator called `name`, which is created on first use.
     ///
     /// # Panics
@@ -52,6 +65,7 @@ impl Snowflake {
         Self::with(Settings {
             name: Name::new(client, "snowflake", name.into()),
             layout: None,
+            is_scattered: false,
             clock: Arc::new(SystemTime::now),
             runtime: Handle::current(),
         })
@@ -61,6 +75,13 @@ impl Snowflake {
     /// generator takes the name's layout, and a new name gets [`Layout::STANDARD`].
     pub fn layout(self, layout: Layout) -> Self {
         self.changed(|settings| settings.layout = Some(layout))
+    }
+
+    /// Starts each millisecond at a random number in the first quarter of the sequence, and not
+    /// at zero. At a low rate, `id % shards` is then even for up to 1,024 shards of a 12-bit
+    /// sequence, where it would always be zero.
+    pub fn scattered(self) -> Self {
+        self.changed(|settings| settings.is_scattered = true)
     }
 
     /// Reads the time from `clock` and not from the system. No clock can cause a repeat.
@@ -114,6 +135,17 @@ impl Snowflake {
         keeper.stored_layout().await?.ok_or_else(unknown)
     }
 
+    /// Deletes the name for good, and gives `false` if there is none.
+    ///
+    /// # Guarantee
+    /// No ID repeats: the name is not created again, and fails with [`Error::Deleted`].
+    ///
+    /// # Errors
+    /// [`Error::InUse`] while any generator, this one included, leases a worker id.
+    pub async fn delete(&self) -> Result<bool> {
+        worker::delete(&self.0.keeper.settings.name).await
+    }
+
     fn take(&self, most: u64) -> Result<Range<u64>, Refusal> {
         let Shared { keeper, task } = &*self.0;
         let taken = keeper.cursor.get().map_or(Err(Refusal::Unreserved), |cursor| {
@@ -158,6 +190,7 @@ impl fmt::Debug for Snowflake {
 struct Settings {
     name: Name,
     layout: Option<Layout>,
+    is_scattered: bool,
     clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     runtime: Handle,
 }

@@ -78,6 +78,21 @@ impl Worker {
     }
 }
 
+/// Deletes the name, in a write that fails if any worker id is leased and lets none be leased
+/// after it. `false` if there is no such name.
+pub(super) async fn delete(name: &Name) -> Result<bool> {
+    let Some(node) = name.living().await? else { return Ok(false) };
+    let [holders, ceilings] = CHILDREN.map(|child| name.path().map(|at| path::join(&at, child)));
+    let ops = name.bury(node.stat.version, 0)?.into_iter().chain([Op::delete(holders?)]);
+    match name.client.multi(ops).await {
+        Err(ClientError::NotEmpty { .. }) => return Err(Error::InUse { name: name.text.clone() }),
+        Err(ClientError::ConditionFailed { .. }) => return Ok(false),
+        written => written?,
+    };
+    name.client.delete_all(&ceilings?).await?;
+    Ok(true)
+}
+
 /// The ceiling to reserve for going on from `tick`.
 pub(super) fn ceiling_after(name: &Name, layout: Layout, tick: u64) -> Result<u64> {
     if tick >= layout.ticks() {
