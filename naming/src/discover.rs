@@ -22,10 +22,10 @@ impl Resolver {
     {
         let mut known = Instances::default();
         self.updates().flat_map(move |listed| {
-            let fresh = listed.iter().filter(|new| known.get(&new.address) != Some(new));
+            let fresh = listed.changes_since(&known).filter_map(|(_, new)| new);
             let inserts = fresh.map(|new| Change::Insert(new.address.clone(), connect(new)));
-            let gone = known.iter().filter(|old| listed.get(&old.address).is_none());
-            let removals = gone.map(|old| Change::Remove(old.address.clone()));
+            let gone = listed.changes_since(&known).filter(|(_, new)| new.is_none());
+            let removals = gone.filter_map(|(old, _)| Some(Change::Remove(old?.address.clone())));
             let changes: Vec<_> = inserts.chain(removals).map(Ok).collect();
             known = listed;
             stream::iter(changes)

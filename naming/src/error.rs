@@ -41,6 +41,9 @@ pub enum Error {
     /// The node was not written by this crate, or by a later release with another format.
     #[error("{path:?} is not in a format that this release reads; upgrade, or delete the node")]
     UnknownFormat { path: String },
+    /// The service to delete has instances.
+    #[error("{service:?} has instances; stop them, and deregister the permanent ones")]
+    InUse { service: String },
 }
 
 impl Error {

@@ -16,8 +16,8 @@ const MAX_WEIGHT: u32 = 10_000;
 const MAX_RECORD_BYTES: usize = 64 << 10;
 const MAX_HOST_BYTES: usize = 253;
 
-/// One provider of a service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// One provider of a service. Two are equal if their public fields are.
+#[derive(Clone, Debug, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Instance {
     /// Where consumers reach it, as `host:port`. A service lists each address once.
@@ -33,6 +33,14 @@ pub struct Instance {
     /// When it last began to take calls, in Unix milliseconds by its own clock.
     #[serde(skip)]
     pub(crate) up_since: u64,
+}
+
+impl PartialEq for Instance {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { address, weight, zone, version, metadata, up_since: _ } = self;
+        (address, weight, zone, version, metadata)
+            == (&other.address, &other.weight, &other.zone, &other.version, &other.metadata)
+    }
 }
 
 /// Whether a registered instance takes calls. Resolvers list only those that are up.
@@ -76,10 +84,12 @@ struct Record {
 }
 
 impl Instance {
-    /// An instance at `address`, which is checked when it is registered.
+    /// An instance at `address`, in the spelling that consumers see. A bad address is refused
+    /// when it is registered.
     pub fn new(address: impl ToString) -> Self {
+        let address = address.to_string();
         Self {
-            address: address.to_string(),
+            address: canonical_address(&address).unwrap_or(address),
             weight: DEFAULT_WEIGHT,
             zone: None,
             version: None,

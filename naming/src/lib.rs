@@ -37,6 +37,7 @@ mod dns;
 mod error;
 mod filter;
 mod instance;
+mod instances;
 mod names;
 mod registrar;
 mod registration;
@@ -51,7 +52,11 @@ pub use dns::DnsServer;
 pub use error::{Error, Result};
 pub use filter::Filter;
 pub use instance::{Instance, State};
+pub use instances::Instances;
 pub use names::Names;
 pub use registration::{Register, Registration};
-pub use resolver::{Instances, Resolver};
+pub use resolver::Resolver;
 pub use service::{Listed, Service, services};
+
+/// The node whose children are the services.
+pub const SERVICES_ROOT: &str = tree::SERVICES;

@@ -11,43 +11,7 @@ use zabra_core::Error as ClientError;
 use zabra_mirror::Updates;
 
 use crate::roster::Roster;
-use crate::{Filter, Instance, Result};
-
-/// The instances that could be called at one moment. It never changes, and clones are cheap.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Instances {
-    pub(crate) list: Arc<[Arc<Instance>]>,
-    pub(crate) is_stale: bool,
-}
-
-impl Instances {
-    /// The instances, in byte order of their addresses.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Instance> {
-        self.list.iter().map(Arc::as_ref)
-    }
-
-    /// The instance at `address`, if it is listed.
-    pub fn get(&self, address: &str) -> Option<&Instance> {
-        let found = self.list.binary_search_by(|instance| instance.address.as_str().cmp(address));
-        found.ok().map(|index| &*self.list[index])
-    }
-
-    /// How many there are.
-    pub fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.list.is_empty()
-    }
-
-    /// Whether this is the last good list rather than a current one: the ensemble is out of
-    /// reach, or the sessions of all these instances have just ended.
-    pub fn is_stale(&self) -> bool {
-        self.is_stale
-    }
-}
+use crate::{Filter, Instances, Result};
 
 /// The instances of a service that are up, kept current by push. Clones share one list.
 ///

@@ -3,26 +3,29 @@
 //! A provider that leaves on purpose also sets the service's node. One that vanishes without
 //! that may only have lost its way to the ensemble, so it is offered for a while if no other is.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 use zabra_core::path;
 use zabra_mirror::Change;
 
+use crate::instances::{ByAddress, Running};
 use crate::tree::SERVICES;
 use crate::{Filter, Instance, Instances, State};
 
 pub(crate) struct Roster {
     filter: Filter,
-    up: BTreeMap<String, Arc<Instance>>,
-    /// Those that were up when their session ended, and when their grace runs out.
-    vanished: BTreeMap<String, (Arc<Instance>, Instant)>,
+    up: ByAddress,
+    /// Those that were up when their session ended.
+    vanished: ByAddress,
+    /// When the grace of each runs out, earliest first. Some have come back since.
+    graces: VecDeque<(Instant, Running)>,
 }
 
 impl Roster {
     pub fn new(filter: Filter) -> Self {
-        Self { filter, up: BTreeMap::new(), vanished: BTreeMap::new() }
+        Self { filter, up: ByAddress::new(), vanished: ByAddress::new(), graces: VecDeque::new() }
     }
 
     /// Takes the changes of one update that are at or below the service's node.
@@ -52,14 +55,15 @@ impl Roster {
                 if let Some((instance, State::Up)) = Instance::decode(address, &new.data)
                     && self.filter.accepts(&instance)
                 {
-                    self.up.insert(address.to_owned(), Arc::new(instance));
+                    self.up.insert(address.into(), Running(Arc::new(instance)));
                     continue;
                 }
             } else if is_session_end(change) && farewells < departures as u64 && !is_last(change) {
-                let until = now + self.filter.expiry_grace;
-                is_any_unexplained |= was_up.is_some();
-                self.vanished
-                    .extend(was_up.map(|instance| (address.to_owned(), (instance, until))));
+                if let Some(instance) = was_up {
+                    is_any_unexplained = true;
+                    self.graces.push_back((now + self.filter.expiry_grace, instance.clone()));
+                    self.vanished.insert(address.into(), instance);
+                }
                 continue;
             }
             has_any_left |= was_up.is_some();
@@ -72,19 +76,23 @@ impl Roster {
 
     /// When the next grace runs out.
     pub fn deadline(&self) -> Option<Instant> {
-        self.vanished.values().map(|(_, until)| *until).min()
+        self.graces.front().map(|(until, _)| *until)
     }
 
     /// What to offer. No grace runs out while the ensemble is out of reach, as `is_stale` says.
     pub fn offer(&mut self, is_stale: bool, now: Instant) -> Instances {
-        if !is_stale {
-            self.vanished.retain(|_, (_, until)| now < *until);
+        while let Some((_, Running(over))) =
+            self.graces.pop_front_if(|(until, _)| !is_stale && *until <= now)
+        {
+            let address = over.address.as_str();
+            if self.vanished.get(address).is_some_and(|last| Arc::ptr_eq(&last.0, &over)) {
+                self.vanished.remove(address);
+            }
         }
         if self.up.is_empty() && !self.vanished.is_empty() {
-            let list = self.vanished.values().map(|(instance, _)| instance.clone()).collect();
-            return Instances { list, is_stale: true };
+            return Instances { list: self.vanished.clone(), is_stale: true };
         }
-        Instances { list: self.up.values().cloned().collect(), is_stale }
+        Instances { list: self.up.clone(), is_stale }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::instance::{canonical_address, unix_millis};
 use crate::tree::{self, MAX_ATTEMPTS, SERVICES};
 use crate::{Error, Filter, Instance, Register, Resolver, Result, State};
 
-/// The names of all services that have ever had an instance, sorted.
+/// The names of all services that have had an instance and were not deleted, sorted.
 ///
 /// # Errors
 /// [`Error::Client`].
@@ -40,6 +40,9 @@ pub struct Listed {
     pub state: State,
     /// Whether it stays until it is deregistered, rather than with a session.
     pub is_permanent: bool,
+    /// The path of its node.
+    #[serde(skip)]
+    pub path: String,
 }
 
 impl Service {
@@ -135,7 +138,8 @@ impl Service {
         let view = Mirror::with_depth(&self.client, &path, 1).await?.view();
         let listed = view.children(&path).filter_map(|(name, entry)| {
             let (instance, state) = Instance::decode(name, &entry.data)?;
-            Some(Listed { instance, state, is_permanent: entry.ephemeral_owner.is_none() })
+            let is_permanent = entry.ephemeral_owner.is_none();
+            Some(Listed { instance, state, is_permanent, path: path::join(&path, name) })
         });
         Ok(listed.collect())
     }
@@ -150,7 +154,24 @@ impl Service {
         Resolver::start(&self.name, mirror.updates(), filter).await
     }
 
-    pub(crate) fn path(&self) -> Result<String> {
+    /// Deletes the service if it has no instances. Gives `false` if there is no such service. A
+    /// later registration makes it anew, with the ACL of that handle.
+    ///
+    /// # Errors
+    /// [`Error::InUse`].
+    ///
+    /// # Cancel safety
+    /// It takes effect wholly or not at all.
+    pub async fn delete(&self) -> Result<bool> {
+        match self.client.delete(self.path()?).await {
+            Err(ClientError::NoNode { .. }) => Ok(false),
+            Err(ClientError::NotEmpty { .. }) => Err(Error::InUse { service: self.name.clone() }),
+            deleted => Ok(deleted.map(|()| true)?),
+        }
+    }
+
+    /// The path of the service's node.
+    pub fn path(&self) -> Result<String> {
         tree::check_part(&self.name, &self.name)?;
         Ok(path::join(SERVICES, &self.name))
     }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -32,6 +32,13 @@ enum Action {
     Register(Register),
     /// Remove a permanent registration
     Deregister { service: String, address: String },
+    /// Delete a service that has no instances
+    Delete {
+        service: String,
+        /// Deregister its permanent instances first
+        #[arg(long)]
+        force: bool,
+    },
     /// Print the address of each instance that is up
     Resolve {
         #[command(flatten)]
@@ -140,6 +147,11 @@ impl Action {
             Self::Deregister { service, address } => {
                 Service::new(client, &service).deregister(&address).await?;
                 output.confirm(json!({ "service": service, "address": address }))
+            }
+            Self::Delete { service, force } => {
+                let is_deleted = delete(Service::new(client, &service), force).await?;
+                ensure!(is_deleted, "there is no service {service:?}; see `zabra naming services`");
+                output.confirm(json!({ "service": service }))
             }
             Self::Resolve { selection, all } => selection.resolve(client, all, output).await,
             Self::Watch(selection) => selection.watch(client, output).await,
@@ -267,15 +279,25 @@ impl Selection {
     }
 }
 
-fn differences(old: &Instances, new: &Instances) -> impl Iterator<Item = String> {
-    let fresh = new.iter().filter_map(|instance| match old.get(&instance.address) {
-        None => Some(format!("+ {}", instance.address)),
-        Some(known) => (known != instance).then(|| format!("~ {}", instance.address)),
+fn differences<'a>(old: &'a Instances, new: &'a Instances) -> impl Iterator<Item = String> {
+    let fresh = new.changes_since(old).filter_map(|(known, instance)| {
+        Some(format!("{} {}", if known.is_some() { '~' } else { '+' }, instance?.address))
     });
-    let gone = old.iter().filter(|instance| new.get(&instance.address).is_none());
+    let gone = new.changes_since(old).filter_map(|(old, new)| old.filter(|_| new.is_none()));
     let flag = if new.is_stale() { "stale" } else { "current" };
     let flag = (old.is_stale() != new.is_stale()).then(|| flag.to_owned());
     fresh.chain(gone.map(|instance| format!("- {}", instance.address))).chain(flag)
+}
+
+async fn delete(service: Service, force: bool) -> Result<bool> {
+    let listed = if force { service.list().await? } else { Vec::new() };
+    // A running instance would keep the service, so nothing is taken from it then.
+    if listed.iter().all(|one| one.is_permanent) {
+        for one in listed {
+            service.deregister(&one.instance.address).await?;
+        }
+    }
+    Ok(service.delete().await?)
 }
 
 async fn list_services(client: &Client, output: Output) -> Result<()> {

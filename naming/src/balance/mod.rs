@@ -144,7 +144,8 @@ impl Balancer {
         let (old, stamp) = (self.table.load_full(), self.stamp());
         if !old.is_current(stamp) {
             let moment = Moment { stamp, now: Instant::now(), unix_millis: unix_millis() };
-            let listed = self.resolver.instances().list;
+            let instances = self.resolver.instances();
+            let listed: Vec<_> = instances.list.values().map(|one| one.0.clone()).collect();
             self.table.store(Arc::new(old.successor(&listed, &self.policy, moment)));
         }
         self.table.load()

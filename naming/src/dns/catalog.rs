@@ -6,9 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tokio::time::Instant;
 use zabra_mirror::{Change, Update};
 
+use super::pool::Pool;
+use crate::Filter;
 use crate::roster::Roster;
 use crate::tree::SERVICES;
-use crate::{Filter, Instances};
 
 #[derive(Default)]
 pub(super) struct Catalog(Mutex<Rosters>);
@@ -16,7 +17,7 @@ pub(super) struct Catalog(Mutex<Rosters>);
 #[derive(Default)]
 struct Rosters {
     /// By the name in lower case, and then by the name itself.
-    by_name: HashMap<String, BTreeMap<String, Roster>>,
+    by_name: HashMap<String, BTreeMap<String, (Roster, Pool)>>,
     is_stale: bool,
 }
 
@@ -29,15 +30,16 @@ impl Catalog {
             }
         }
         let mut rosters = self.lock();
-        rosters.is_stale = update.view.is_stale();
+        let (is_stale, now) = (update.view.is_stale(), Instant::now());
+        rosters.is_stale = is_stale;
         for (name, changes) in by_service {
             let folded = name.to_ascii_lowercase();
             let spellings = rosters.by_name.entry(folded.clone()).or_default();
             if update.view.get(&zabra_core::path::join(SERVICES, name)).is_some() {
-                let roster = spellings.entry(name.to_owned());
-                roster
-                    .or_insert_with(|| Roster::new(Filter::new()))
-                    .apply(&changes, Instant::now());
+                let blank = || (Roster::new(Filter::new()), Pool::default());
+                let (roster, pool) = spellings.entry(name.to_owned()).or_insert_with(blank);
+                roster.apply(&changes, now);
+                pool.update(roster.offer(is_stale, now));
             } else if spellings.remove(name).is_some() && spellings.is_empty() {
                 rosters.by_name.remove(&folded);
             }
@@ -45,11 +47,12 @@ impl Catalog {
     }
 
     /// Of services whose names differ only in case, the one in lower case comes first.
-    pub fn instances(&self, folded: &str) -> Option<Instances> {
+    pub fn draw<T>(&self, folded: &str, draw: impl FnOnce(&mut Pool) -> T) -> Option<T> {
         let mut rosters = self.lock();
         let is_stale = rosters.is_stale;
-        let roster = rosters.by_name.get_mut(folded)?.values_mut().next_back()?;
-        Some(roster.offer(is_stale, Instant::now()))
+        let (roster, pool) = rosters.by_name.get_mut(folded)?.values_mut().next_back()?;
+        pool.update(roster.offer(is_stale, Instant::now()));
+        Some(draw(pool))
     }
 
     /// Whether `folded` is the end of a dotted name, as `orders` is of `com.shop.orders`.

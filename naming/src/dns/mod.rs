@@ -1,6 +1,7 @@
 //! Services over DNS, for programs in any language.
 
 mod catalog;
+mod pool;
 mod zone;
 
 use std::io;
@@ -9,7 +10,10 @@ use std::time::Duration;
 
 use hickory_server::Server;
 use hickory_server::net::runtime::Time;
-use hickory_server::proto::op::{Edns, Header, HeaderCounts, Metadata, OpCode, ResponseCode};
+use hickory_server::net::xfer::Protocol;
+use hickory_server::proto::op::{
+    Edns, Header, HeaderCounts, Message, Metadata, OpCode, ResponseCode,
+};
 use hickory_server::proto::rr::Name;
 use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
 use hickory_server::zone_handler::MessageResponseBuilder;
@@ -33,6 +37,7 @@ const MAX_UDP_BYTES: u16 = 1232;
 /// |---|---|
 /// | `orders.service.DOMAIN` | A, AAAA and SRV of the instances that are up |
 /// | `_orders._tcp.service.DOMAIN` | the same, under RFC 2782's name |
+/// | `DOMAIN` | SOA and NS |
 /// | `0a000007.addr.DOMAIN` | A or AAAA of an SRV target |
 ///
 /// # Guarantee
@@ -73,6 +78,7 @@ impl DnsServer {
     /// # Errors
     /// A socket failed for good.
     pub async fn serve(mut self, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
+        self.zone.own_ip = Some(udp.local_addr()?.ip()).filter(|ip| !ip.is_unspecified());
         let zone = Arc::new(self.zone);
         let mut server = Server::new(Handler(zone.clone()));
         server.register_socket(udp);
@@ -98,7 +104,10 @@ impl RequestHandler for Handler {
         request: &Request,
         mut responder: R,
     ) -> ResponseInfo {
-        let answer = match request.request_info() {
+        let mut answer = match request.request_info() {
+            _ if request.edns.as_ref().is_some_and(|edns| edns.version() > 0) => {
+                Answer::refusal(ResponseCode::BADVERS)
+            }
             _ if request.metadata.op_code != OpCode::Query => Answer::refusal(ResponseCode::NotImp),
             Ok(info) => self.0.answer(info.query.original()),
             Err(_) => Answer::refusal(ResponseCode::FormErr),
@@ -109,9 +118,21 @@ impl RequestHandler for Handler {
             matches!(answer.code, ResponseCode::NoError | ResponseCode::NXDomain);
         let edns = request.edns.as_ref().map(|asked| {
             let mut edns = Edns::new();
-            edns.set_max_payload(asked.max_payload().min(MAX_UDP_BYTES));
+            edns.set_max_payload(request.max_payload().min(MAX_UDP_BYTES));
+            edns.set_dnssec_ok(asked.flags().dnssec_ok).set_rcode_high(answer.code.high());
             edns
         });
+        // Additional records that do not fit are no reason to ask again (RFC 2181, section 9).
+        if request.protocol() == Protocol::Udp && !answer.addresses.is_empty() {
+            let mut whole = Message::query();
+            whole.queries.extend(request.request_info().map(|info| info.query.original().clone()));
+            (whole.answers, whole.additionals) = (answer.records.clone(), answer.addresses.clone());
+            whole.edns.clone_from(&edns);
+            let limit = request.max_payload().min(MAX_UDP_BYTES).into();
+            if !whole.to_vec().is_ok_and(|bytes| bytes.len() <= limit) {
+                answer.addresses.clear();
+            }
+        }
         let response = MessageResponseBuilder::new(&request.queries, edns.as_ref());
         let response =
             response.build(metadata, &answer.records, [], &answer.soa, &answer.addresses);

@@ -1,14 +1,13 @@
 //! The records that answer one question.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hickory_server::proto::op::{Query, ResponseCode};
-use hickory_server::proto::rr::rdata::{SOA, SRV};
+use hickory_server::proto::rr::rdata::{NS, SOA, SRV};
 use hickory_server::proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::catalog::Catalog;
-use crate::{Instance, Instances};
+use super::pool::{Pool, ip_of};
 
 /// A larger service is answered with a random sample.
 const MAX_RECORDS: usize = 64;
@@ -34,12 +33,15 @@ enum Subject {
     /// Nothing, but there are names below it.
     Branch,
     Address(IpAddr),
-    Service(Instances),
+    /// A service or a branch, by its name in lower case.
+    Service(String),
 }
 
 pub(super) struct Zone {
     domain: Name,
     pub ttl: u32,
+    /// Where this server listens, unless that is a wildcard.
+    pub own_ip: Option<IpAddr>,
     pub catalog: Catalog,
 }
 
@@ -47,36 +49,32 @@ impl Zone {
     /// `None` if the domain is the root, or leaves no room for the names below it.
     pub fn new(mut domain: Name, ttl: u32) -> Option<Self> {
         domain.set_fqdn(true);
-        let zone = Self { domain, ttl, catalog: Catalog::default() };
+        let zone = Self { domain, ttl, own_ip: None, catalog: Catalog::default() };
         zone.name_of(Ipv6Addr::LOCALHOST.into()).filter(|_| !zone.domain.is_root()).map(|_| zone)
     }
 
     pub fn answer(&self, query: &Query) -> Answer {
         let (name, wanted) = (query.name(), query.query_type());
-        if !self.domain.zone_of(name) || query.query_class() != DNSClass::IN {
+        let is_transfer = matches!(wanted, RecordType::AXFR | RecordType::IXFR);
+        if !self.domain.zone_of(name) || query.query_class() != DNSClass::IN || is_transfer {
             return Answer::refusal(ResponseCode::Refused);
         }
         let mut answer = Answer::refusal(ResponseCode::NoError);
-        let mut found: Vec<RData> = match self.subject(name) {
-            Some(Subject::Apex) => vec![self.soa()],
-            Some(Subject::Branch) => Vec::new(),
-            Some(Subject::Address(ip)) => vec![ip.into()],
-            Some(Subject::Service(instances)) if wanted == RecordType::SRV => {
-                let sample = fastrand::choose_multiple(instances.iter(), MAX_RECORDS);
-                sample.into_iter().filter_map(|one| self.srv(one, &mut answer.addresses)).collect()
+        let found = self.subject(name).and_then(|subject| match subject {
+            Subject::Apex => Some(vec![self.soa(), RData::NS(NS(self.name_server()))]),
+            Subject::Branch => Some(Vec::new()),
+            Subject::Address(ip) => Some(vec![ip.into()]),
+            Subject::Service(service) => {
+                let sample = |pool: &mut Pool| self.sample(pool, wanted, &mut answer.addresses);
+                let branch = || self.catalog.is_suffix(&service).then(Vec::new);
+                self.catalog.draw(&service, sample).or_else(branch)
             }
-            Some(Subject::Service(instances)) => {
-                let ips: BTreeSet<_> = instances.iter().filter_map(ip_of).collect();
-                ips.into_iter().map(RData::from).collect()
-            }
-            None => {
-                answer.code = ResponseCode::NXDomain;
-                Vec::new()
-            }
-        };
+        });
+        if found.is_none() {
+            answer.code = ResponseCode::NXDomain;
+        }
+        let mut found = found.unwrap_or_default();
         found.retain(|data| data.record_type() == wanted || wanted == RecordType::ANY);
-        // Most programs call the first address.
-        fastrand::shuffle(&mut found);
         let records = found.into_iter().take(MAX_RECORDS);
         answer.records = records.map(|data| self.record(name, data)).collect();
         answer.soa = answer.records.is_empty().then(|| self.record(&self.domain, self.soa()));
@@ -98,13 +96,38 @@ impl Zone {
             [ref parts @ .., "service"] => parts.join("."),
             _ => return None,
         };
-        let branch = || self.catalog.is_suffix(&service).then_some(Subject::Branch);
-        self.catalog.instances(&service).map(Subject::Service).or_else(branch)
+        Some(Subject::Service(service))
     }
 
-    fn srv(&self, instance: &Instance, addresses: &mut Vec<Record>) -> Option<RData> {
-        let (host, port) = instance.address.rsplit_once(':')?;
-        let mut target = match ip_of(instance) {
+    /// In random order, since most programs call the first address.
+    fn sample(
+        &self,
+        pool: &mut Pool,
+        wanted: RecordType,
+        addresses: &mut Vec<Record>,
+    ) -> Vec<RData> {
+        let families: &[bool] = match wanted {
+            RecordType::SRV => {
+                let instances = pool.instances(MAX_RECORDS).into_iter();
+                return instances
+                    .filter_map(|(at, weight)| self.srv(&at, weight, addresses))
+                    .collect();
+            }
+            RecordType::A => &[false],
+            RecordType::AAAA => &[true],
+            RecordType::ANY => &[false, true],
+            _ => &[],
+        };
+        families
+            .iter()
+            .flat_map(|is_ipv6| pool.ips(*is_ipv6, MAX_RECORDS))
+            .map(RData::from)
+            .collect()
+    }
+
+    fn srv(&self, address: &str, weight: u32, addresses: &mut Vec<Record>) -> Option<RData> {
+        let (host, port) = address.rsplit_once(':')?;
+        let mut target = match ip_of(address) {
             Some(ip) => {
                 let target = self.name_of(ip)?;
                 if addresses.iter().all(|known| known.name != target) {
@@ -115,7 +138,7 @@ impl Zone {
             None => Name::from_ascii(host).ok()?,
         };
         target.set_fqdn(true);
-        Some(RData::SRV(SRV::new(0, instance.weight.try_into().ok()?, port.parse().ok()?, target)))
+        Some(RData::SRV(SRV::new(0, weight.try_into().ok()?, port.parse().ok()?, target)))
     }
 
     fn name_of(&self, ip: IpAddr) -> Option<Name> {
@@ -126,18 +149,26 @@ impl Zone {
         self.domain.prepend_label("addr").and_then(|name| name.prepend_label(hex)).ok()
     }
 
+    /// Without an address of its own it is the domain itself, as RFC 6303 has it for local zones.
+    fn name_server(&self) -> Name {
+        self.own_ip.and_then(|ip| self.name_of(ip)).unwrap_or_else(|| self.domain.clone())
+    }
+
     fn soa(&self) -> RData {
-        let domain = || self.domain.clone();
-        RData::SOA(SOA::new(domain(), domain(), 1, 3600, 600, 86_400, self.ttl))
+        RData::SOA(SOA::new(
+            self.name_server(),
+            self.domain.clone(),
+            1,
+            3600,
+            600,
+            86_400,
+            self.ttl,
+        ))
     }
 
     fn record(&self, name: &Name, data: RData) -> Record {
         Record::from_rdata(name.clone(), self.ttl, data)
     }
-}
-
-fn ip_of(instance: &Instance) -> Option<IpAddr> {
-    instance.address.parse().ok().map(|socket: SocketAddr| socket.ip())
 }
 
 fn parse_ip(hex: &str) -> Option<IpAddr> {
