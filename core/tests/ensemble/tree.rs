@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use zabra_core::limits::MAX_PAGE_CHILDREN;
-use zabra_core::{Acl, Condition, Op, Outcome, Page, Permissions};
-use zabra_testkit::eventually;
+use zabra_core::{Acl, Condition, Error, Op, Outcome, Page, Permissions};
+use zabra_testkit::{Ensemble, eventually};
 
 use crate::support::*;
 
@@ -211,4 +211,68 @@ async fn a_chroot_hides_its_prefix_everywhere() {
     let values: Vec<_> =
         nodes.iter().map(|node| node.as_ref().map(|node| &node.data[..])).collect();
     assert_eq!(values, [Some(&b"root"[..]), None, Some(b"x")]);
+}
+
+#[tokio::test]
+async fn a_condition_on_an_add_is_applied_and_on_a_create_refused() {
+    let ensemble = Ensemble::start(1).await;
+    let client = ensemble.client().await;
+    let create = || Op::create("/count", "");
+    let refused = client.multi([create().if_version(0)]).await;
+    assert!(matches!(refused, Err(Error::Invalid { .. })), "{refused:?}");
+    client.multi([create().only_if(Condition::Absent)]).await.unwrap();
+
+    let add = |version| Op::add("/count", 5).if_version(version);
+    let failed = Err(Error::ConditionFailed { path: "/count".into() });
+    assert_eq!(client.multi([add(1)]).await, failed);
+    let outcomes = client.multi([add(0), Op::check("/count", Condition::Exists), add(1)]).await;
+    assert_eq!(outcomes.unwrap(), [Outcome::Added(5), Outcome::Checked, Outcome::Added(10)]);
+    let session = client.session().await.unwrap();
+    let (_, node) = session.multi_owned([add(2), Op::create("/own", "")]).await.unwrap();
+    assert_eq!(node.path(), "/own");
+}
+
+#[tokio::test]
+async fn a_callers_mistake_is_not_taken_for_an_outage() {
+    let ensemble = Ensemble::start(1).await;
+    let empty = ensemble.builder_through(&Default::default(), " , ").connect().await.unwrap_err();
+    assert!(!empty.is_transient() && empty.to_string().contains("list of servers"), "{empty}");
+    let session = ensemble.client().await.session().await.unwrap();
+    let unowned = session.multi_owned([Op::set("/", "")]).await.unwrap_err();
+    assert!(unowned.to_string().contains("no node to own"), "{unowned}");
+}
+
+#[tokio::test]
+async fn a_path_after_the_servers_is_a_chroot() {
+    let ensemble = Ensemble::start(1).await;
+    let connect = |root: &str| {
+        ensemble.builder_through(&Default::default(), &(ensemble.addresses() + root)).connect()
+    };
+    let whole = connect("/").await.unwrap();
+    whole.create("/kafka/id", "7").with_parents().await.unwrap();
+    assert_eq!(connect("/kafka").await.unwrap().get("/id").await.unwrap().data, "7");
+    assert!(matches!(connect("/kafka//").await, Err(Error::BadPath { .. })));
+}
+
+#[tokio::test]
+async fn retries_go_on_across_sessions_and_stop_when_none_can_succeed() {
+    let ensemble = Ensemble::start(1).await;
+    let client = ensemble.client().await;
+    let session = client.session().await.unwrap();
+    ensemble.expire(&client).await;
+    session.ended().await;
+    let attempts = async |retry: zabra_core::Retry| {
+        let mut count = 0;
+        let attempt = || {
+            count += 1;
+            std::future::ready(if count < 4 { Err("not yet") } else { Ok(()) })
+        };
+        (retry.run(|_| true, attempt).await.is_ok(), count)
+    };
+    let retry = |client: &zabra_core::Client| zabra_core::Retry::new(client, "work");
+    assert_eq!(attempts(retry(&client)).await, (true, 4));
+    assert_eq!(attempts(retry(&client).at_most(2)).await, (false, 3));
+    assert_eq!(attempts(retry(&session)).await, (false, 1));
+    client.close().await;
+    assert_eq!(attempts(retry(&client)).await, (false, 1));
 }
