@@ -1,5 +1,7 @@
 //! The commands that read and change the tree. Each runs alone, or inside `zabra shell`.
 
+#[allow(dead_code)]
+mod du;
 mod read;
 mod write;
 
@@ -9,8 +11,25 @@ use zabra_core::Client;
 use crate::connection::ClientArgs;
 use crate::output::Output;
 
+#[allow(unused_imports)]
+pub use du::Du;
 pub use read::{Get, Ls, Stat, Watch};
 pub use write::{Acl, Create, Rm, Set};
+
+/// A node's metadata in JSON.
+#[derive(serde::Serialize)]
+struct Metadata {
+    #[serde(flatten)]
+    stat: zabra_core::Stat,
+    /// As other commands print it. Many readers of JSON round a number this large.
+    ephemeral_owner_id: Option<String>,
+}
+
+impl From<zabra_core::Stat> for Metadata {
+    fn from(stat: zabra_core::Stat) -> Self {
+        Self { stat, ephemeral_owner_id: stat.ephemeral_owner.map(|id| id.to_string()) }
+    }
+}
 
 /// A command that needs only a client.
 pub trait Action: clap::Args {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 use zabra_core::{Client, Error, Event, EventKind, Zxid, path};
 
-use super::Action;
+use super::{Action, Metadata};
 use crate::output::{self, Data, Output};
 use crate::signals::until_signalled;
 
@@ -24,7 +24,7 @@ struct Content<'a> {
     path: &'a str,
     #[serde(flatten)]
     data: Data<'a>,
-    stat: zabra_core::Stat,
+    stat: Metadata,
 }
 
 impl Action for Get {
@@ -32,7 +32,7 @@ impl Action for Get {
         let node = client.get(&self.path).await?;
         if output.json {
             let data = Data::new(&node.data);
-            return output::json(Content { path: &self.path, data, stat: node.stat });
+            return output::json(Content { path: &self.path, data, stat: node.stat.into() });
         }
         let end = if self.raw || node.data.ends_with(b"\n") { "" } else { "\n" };
         output::bytes(&[&node.data[..], end.as_bytes()].concat())
@@ -102,7 +102,10 @@ impl Action for Stat {
             ("data_length", stat.data_length.to_string()),
             ("num_children", stat.num_children.to_string()),
         ];
-        output.print(fields.map(|(name, value)| format!("{name:16} {value}")).join("\n"), stat)
+        output.print(
+            fields.map(|(name, value)| format!("{name:16} {value}")).join("\n"),
+            Metadata::from(stat),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use zabra_core::{Client, Condition};
 
-use super::Action;
+use super::{Action, Metadata};
 use crate::input;
 use crate::output::Output;
 
@@ -105,7 +105,10 @@ impl Action for Create {
             create = create.acl(self.acl);
         }
         let created = create.await?;
-        output.print(&created.path, json!({ "path": created.path, "stat": created.stat }))
+        output.print(
+            &created.path,
+            json!({ "path": created.path, "stat": Metadata::from(created.stat) }),
+        )
     }
 }
 
@@ -130,7 +133,7 @@ impl Action for Set {
     async fn perform(self, client: &Client, output: Output) -> Result<()> {
         let value = self.value.read()?.context("give a value, or --file; '' is the empty one")?;
         let stat = client.set(&self.path, value).only_if(self.expected.condition()).await?;
-        output.confirm(json!({ "path": self.path, "stat": stat }))
+        output.confirm(json!({ "path": self.path, "stat": Metadata::from(stat) }))
     }
 }
 
@@ -171,7 +174,7 @@ impl Action for Acl {
     async fn perform(self, client: &Client, output: Output) -> Result<()> {
         if !self.entries.is_empty() {
             let stat = client.set_acl(&self.path, self.entries).await?;
-            return output.confirm(json!({ "path": self.path, "stat": stat }));
+            return output.confirm(json!({ "path": self.path, "stat": Metadata::from(stat) }));
         }
         let (entries, _) = client.acl(&self.path).await?;
         entries.iter().try_for_each(|entry| {
