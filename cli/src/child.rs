@@ -1,4 +1,4 @@
-//! Runs a user's command for as long as a lock or a term is held.
+//! Runs a user's command for as long as a lock, a term or a queue's item is held.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
+use nix::errno::Errno;
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use nix::sys::signal::{SigSet, killpg};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use zabra_core::Bytes;
+use zabra_lock::Process;
 
 use crate::signals::{self, Signals};
 
@@ -31,7 +34,7 @@ const MAX_GRACE: Duration = Duration::from_secs(1);
 /// Leads the command's process group. It kills the group when its stdin closes, which is how
 /// the command ends even if zabra is killed outright. It also undoes Ctrl-Z, since a stopped
 /// command would keep everyone else waiting.
-const GUARDIAN: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TTIN TTOU
+const GROUP_LEADER: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TTIN TTOU
 trap 'woken=yes; kill -s CONT 0' TSTP
 echo
 while woken=; read -r _; [ -n \"$woken\" ]; do :; done
@@ -40,14 +43,27 @@ kill -s KILL 0";
 #[derive(clap::Args)]
 pub struct CommandArgs {
     /// The command to run, and its arguments. Its fencing token is in ZABRA_FENCING_TOKEN
-    #[arg(last = true, required = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    #[arg(last = true, required_unless_present = "show", value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+/// What one run of the command is given.
+pub struct Job {
+    pub variables: Vec<(&'static str, String)>,
+    /// Its stdin. Without one, it has this process's, and the terminal.
+    pub input: Option<Bytes>,
+}
+
+impl Job {
+    pub fn fenced(token: u64) -> Self {
+        Self { variables: vec![("ZABRA_FENCING_TOKEN", token.to_string())], input: None }
+    }
 }
 
 /// How a run ended. In both cases the command is no longer running.
 pub enum Ending {
-    /// The command ended, and this is its status as a shell would report it.
-    Exited(ExitCode),
+    /// The command ended.
+    Exited(ExitStatus),
     /// What was held was lost, so the command and its children were ended.
     Lost,
 }
@@ -57,16 +73,36 @@ pub struct Runner {
     command: Vec<OsString>,
     signals: Signals,
     grace: Duration,
+    /// The last signal passed on that asked the command to end.
+    pub ended_by: Option<Signal>,
 }
 
 impl Runner {
-    pub fn new(arguments: CommandArgs, session_timeout: Duration) -> Result<Self> {
+    pub fn new(command: Vec<OsString>, session_timeout: Duration) -> Result<Self> {
         let mut passed = [ENDING.as_slice(), &OTHERS].concat();
         // Listening would make the command lose what `nohup` gave it.
         passed.retain(|&signal| signal != SIGHUP || !signals::is_ignored(signal));
         // A lease lapses an eighth of the timeout before anyone else can be granted; use half.
         let grace = (session_timeout / 16).min(MAX_GRACE);
-        Ok(Self { command: arguments.command, signals: Signals::listen(&passed)?, grace })
+        Ok(Self { command, signals: Signals::listen(&passed)?, grace, ended_by: None })
+    }
+
+    /// This process, for others to see. Options and addresses can hold passwords, so the command
+    /// is given only up to its first argument that is more than a plain word or path.
+    pub fn process(&self) -> Process {
+        let is_plain = |word: &str| {
+            !word.starts_with('-')
+                && word.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c))
+        };
+        let mut shown = Vec::new();
+        for word in self.command.iter().map(|word| word.to_string_lossy()) {
+            if !shown.is_empty() && !is_plain(&word) {
+                shown.push("...".into());
+                break;
+            }
+            shown.push(word);
+        }
+        Process::current(&shown.join(" "))
     }
 
     /// Waits for a signal that asks this process to end, and gives the status to exit with.
@@ -82,20 +118,26 @@ impl Runner {
 
     /// Runs the command until it ends or `lost` does, passing signals on to it and its children.
     /// Dropping the future kills them.
-    pub async fn run(&mut self, token: u64, lost: impl Future<Output = ()>) -> Result<Ending> {
-        let group = Group::start().await.context("cannot start /bin/sh to guard the command")?;
+    pub async fn run(&mut self, job: Job, lost: impl Future<Output = ()>) -> Result<Ending> {
+        let group = Group::start(job.input.is_none())
+            .await
+            .context("cannot start /bin/sh to guard the command")?;
         let mut lost = std::pin::pin!(lost);
         if lost.as_mut().now_or_never().is_some() {
             return Ok(Ending::Lost);
         }
-        let (program, arguments) = self.command.split_first().context("give a command to run")?;
-        let mut child = Command::new(program)
-            .args(arguments)
-            .env("ZABRA_FENCING_TOKEN", token.to_string())
-            .process_group(group.id.as_raw())
-            .spawn()
-            .with_context(|| format!("cannot run {program:?}"))?;
-        let mut was_asked_to_end = false;
+        let mut child = self.spawn(&job, group.id)?;
+        let stdin = child.stdin.take().zip(job.input);
+        let mut feed = std::pin::pin!(
+            async move {
+                // A command need not read its input.
+                if let Some((mut stdin, input)) = stdin {
+                    let _ = stdin.write_all(&input).await;
+                }
+            }
+            .fuse()
+        );
+        self.ended_by = None;
         loop {
             tokio::select! {
                 biased;
@@ -109,21 +151,41 @@ impl Runner {
                 status = child.wait() => {
                     let status = status?;
                     // Only a command that ends in its own time can mean to leave children behind.
-                    if status.code().is_some() && !was_asked_to_end {
+                    if status.code().is_some() && self.ended_by.is_none() {
                         group.disband().await?;
                     }
-                    return Ok(Ending::Exited(exit_code(status)));
+                    return Ok(Ending::Exited(status));
                 }
                 signal = self.signals.next() => {
-                    was_asked_to_end |= ENDING.contains(&signal);
+                    if ENDING.contains(&signal) {
+                        self.ended_by = Some(signal);
+                    }
                     group.signal(signal);
                 }
+                () = &mut feed => {}
             }
         }
     }
+
+    fn spawn(&self, job: &Job, group: Pid) -> Result<Child> {
+        let (program, arguments) = self.command.split_first().context("give a command to run")?;
+        let start = |command: &mut Command| {
+            let stdin = if job.input.is_some() { Stdio::piped() } else { Stdio::inherit() };
+            command.envs(job.variables.clone()).stdin(stdin).process_group(group.as_raw()).spawn()
+        };
+        match start(Command::new(program).args(arguments)) {
+            // A script without `#!`, which every shell runs.
+            Err(error) if error.raw_os_error() == Some(Errno::ENOEXEC as i32) => {
+                start(Command::new("/bin/sh").args(["-c", r#"exec "$0" "$@""#]).args(&self.command))
+            }
+            started => started,
+        }
+        .with_context(|| format!("cannot run {program:?}"))
+    }
 }
 
-fn exit_code(status: ExitStatus) -> ExitCode {
+/// A command's status as a shell would report it.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
     match status.code() {
         Some(code) => ExitCode::from(code as u8),
         None => signals::exit_status(status.signal().unwrap_or_default()).into(),
@@ -133,39 +195,40 @@ fn exit_code(status: ExitStatus) -> ExitCode {
 /// A process group, whose members are killed when this is dropped.
 struct Group {
     id: Pid,
-    guardian: Child,
+    leader: Child,
     has_terminal: bool,
 }
 
 impl Group {
-    async fn start() -> Result<Self> {
-        let mut guardian = Command::new("/bin/sh")
-            .args(["-c", GUARDIAN])
+    async fn start(wants_terminal: bool) -> Result<Self> {
+        let mut leader = Command::new("/bin/sh")
+            .args(["-c", GROUP_LEADER])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
         // Its empty line says that its traps are set.
-        guardian.stdout.take().context("it has no output")?.read_u8().await?;
-        let id = Pid::from_raw(guardian.id().context("it has ended")?.try_into()?);
+        leader.stdout.take().context("it has no output")?.read_u8().await?;
+        let id = Pid::from_raw(leader.id().context("it has ended")?.try_into()?);
         // Only the foreground group may read a terminal. In a pipeline, others need it too.
-        let has_terminal = io::stdout().is_terminal()
+        let has_terminal = wants_terminal
+            && io::stdout().is_terminal()
             && tcgetpgrp(io::stdin()) == Ok(getpgrp())
             && tcsetpgrp(io::stdin(), id).is_ok();
-        Ok(Self { id, guardian, has_terminal })
+        Ok(Self { id, leader, has_terminal })
     }
 
     fn signal(&self, signal: Signal) {
-        // Until the guardian has been waited for, no other group can have this id.
-        if self.guardian.id().is_some() {
+        // Until the leader has been waited for, no other group can have this id.
+        if self.leader.id().is_some() {
             let _ = killpg(self.id, signal);
         }
     }
 
     /// Lets the members live on.
     async fn disband(mut self) -> io::Result<()> {
-        self.guardian.kill().await
+        self.leader.kill().await
     }
 }
 

@@ -69,3 +69,16 @@ fn a_waiting_candidate_withdraws_on_a_signal() {
     assert_eq!(ensemble.zabra(&["ls", PATH]).ok().lines().count(), 1);
     assert!(ensemble.zabra(&["elect", "jobs", "--", "true"]).fails().contains("start it with `/`"));
 }
+
+#[test]
+fn the_master_is_shown_with_its_process_and_value() {
+    let ensemble = Ensemble::start(1);
+    let show = || ensemble.zabra(&["elect", "/shown", "--show"]);
+    assert!(show().fails().contains("nobody stands"));
+    let stand = ["elect", "/shown", "--value", "a:1", "--", "sh", "-c", "echo up; cat"];
+    let mut master = ensemble.zabra(&stand).start();
+    master.next_line();
+    let shown = show().ok();
+    assert!(shown.starts_with("/shown\tmaster\t") && shown.ends_with("value \"a:1\"\n"), "{shown}");
+    assert!(shown.contains(&format!(" pid {} ", master.child.id())), "{shown}");
+}

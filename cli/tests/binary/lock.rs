@@ -92,3 +92,50 @@ fn nohup_keeps_its_effect() {
     let script = "exec nohup \"$0\" lock /lock -- sh -c 'kill -HUP $PPID $$; echo alive'";
     assert_eq!(ensemble.sh(script).ok(), "alive\n");
 }
+
+#[test]
+fn a_busy_lock_has_a_status_of_its_own_if_asked() {
+    let ensemble = Ensemble::start(1);
+    let status = |flags: &[&str], command| {
+        let mut lock = ensemble.zabra(&["lock", "/lock", "--timeout", "0"]);
+        lock.args(flags).args(["--", command]).start().finish().code()
+    };
+    assert_eq!(status(&["-E", "9"], "false"), Some(1));
+    let _holder = hold(&ensemble, &[], "echo held; cat");
+    assert_eq!(status(&["-E", "9"], "true"), Some(9));
+    assert_eq!(status(&[], "true"), Some(1));
+}
+
+#[test]
+fn a_script_without_an_interpreter_line_runs() {
+    let ensemble = Ensemble::start(1);
+    let script = "echo 'echo \"ran $1\"' >job; chmod +x job; \"$0\" lock /lock -- ./job 'a b'";
+    assert_eq!(ensemble.sh(script).ok(), "ran a b\n");
+}
+
+#[test]
+fn holders_and_waiters_are_shown_by_process_and_without_their_options() {
+    let ensemble = Ensemble::start(1);
+    assert_eq!(ensemble.zabra(&["lock", "/", "--show"]).ok(), "");
+    let holder = hold(&ensemble, &[], "echo held; cat # password");
+    let waiter = ensemble.zabra(&["lock", "/lock", "--", "sleep", "60"]).start();
+    wait_for_contenders(&ensemble, 2);
+
+    let shown = ensemble.zabra(&["lock", "/", "--show", "--json"]).ok();
+    let rows: Vec<serde_json::Value> = shown.lines().map(|row| row.parse().unwrap()).collect();
+    let expected = [("holds", &holder, "sh ..."), ("waits", &waiter, "sleep 60")];
+    assert_eq!(rows.len(), 2, "{shown}");
+    for (row, (state, process, command)) in rows.iter().zip(expected) {
+        assert_eq!((&row["path"], &row["state"]), (&"/lock".into(), &state.into()));
+        assert_eq!(row["process"]["pid"], process.child.id());
+        assert_eq!(row["process"]["command"], command);
+        assert_eq!(row["process"]["host"], ensemble.sh("uname -n").ok().trim());
+    }
+    let stat = ensemble.zabra(&["stat", "/lock/lock-0000000000", "--json"]).ok();
+    let stat: serde_json::Value = stat.parse().unwrap();
+    assert_eq!(
+        stat["ephemeral_owner_id"],
+        format!("{:#x}", stat["ephemeral_owner"].as_u64().unwrap())
+    );
+    assert_eq!(stat["ephemeral_owner_id"], rows[0]["session"]);
+}

@@ -102,3 +102,21 @@ fn names_are_bound_listed_and_unbound() {
     naming(&ensemble, "unbind db/primary").ok();
     assert!(naming(&ensemble, "lookup db/primary").fails().contains("not bound"));
 }
+
+#[test]
+fn a_service_is_deleted_only_without_running_instances() {
+    let ensemble = Ensemble::start(1);
+    let naming = |arguments: &[&str]| ensemble.zabra(&[&["naming"], arguments].concat());
+    naming(&["register", "old", "10.0.0.1:80", "--permanent"]).ok();
+    let mut running = naming(&["register", "old", "10.0.0.2:80"]).start();
+    running.next_line();
+    assert!(naming(&["delete", "old", "--force"]).fails().contains("has instances"));
+    assert_eq!(naming(&["services"]).ok(), "old\t2/2 up\n");
+
+    running.signal(Signal::SIGTERM);
+    running.ok();
+    assert!(naming(&["delete", "old"]).fails().contains("has instances"));
+    naming(&["delete", "old", "--force"]).ok();
+    assert_eq!(naming(&["services"]).ok(), "");
+    assert!(naming(&["delete", "old"]).fails().contains("no service"));
+}

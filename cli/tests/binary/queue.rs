@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ensemble, Run, eventually};
+use crate::support::{Ensemble, Run, Signal, eventually};
 
 fn depth(ensemble: &Ensemble) -> Value {
     serde_json::from_str(&ensemble.zabra(&["queue", "depth", "jobs", "--json"]).ok()).unwrap()
@@ -77,4 +77,68 @@ fn bad_input_is_refused_with_its_cause() {
         assert!(refusal.contains(cause), "{refusal}");
     }
     assert_eq!(depth(&ensemble)["ready"], 1);
+}
+
+fn work(ensemble: &Ensemble, flags: &[&str], script: &str) -> std::process::Command {
+    let mut worker = ensemble.zabra(&["queue", "work", "jobs"]);
+    worker.args(flags).args(["--", "sh", "-c", script]);
+    worker
+}
+
+#[test]
+fn a_worker_that_is_killed_or_stopped_loses_no_job() {
+    let ensemble = Ensemble::start(1);
+    ensemble.zabra(&["queue", "put", "jobs", "the job"]).ok();
+    let stuck = "echo \"$(cat) $ZABRA_ITEM_ATTEMPT\"; sleep 600";
+    let mut killed = work(&ensemble, &["--session-timeout", "3s"], stuck).start();
+    assert_eq!(killed.next_line(), "the job 1");
+    killed.kill();
+
+    let mut stopped = work(&ensemble, &[], stuck).start();
+    assert_eq!(stopped.next_line(), "the job 2");
+    stopped.signal(Signal::SIGTERM);
+    assert_eq!(stopped.finish().code(), Some(143));
+    let absent = ensemble.zabra(&["queue", "work", "jobs", "--", "./absent"]).fails();
+    assert!(absent.contains("cannot run"), "{absent}");
+
+    let done = work(&ensemble, &["--timeout", "0"], "echo \"$(cat) $ZABRA_ITEM_ATTEMPT\"").ok();
+    assert_eq!(done, "the job 2\n");
+    assert_eq!(depth(&ensemble), json!({ "ready": 0, "delayed": 0, "claimed": 0, "dead": 0 }));
+}
+
+#[test]
+fn a_large_item_reaches_its_command_whole_or_is_left_unread() {
+    let ensemble = Ensemble::start(1);
+    std::fs::write(ensemble.directory().join("item"), vec![0; 1_000_000]).unwrap();
+    for (script, printed) in [("wc -c", "1000000"), ("true", "")] {
+        ensemble.zabra(&["queue", "put", "jobs", "--file", "item"]).ok();
+        assert_eq!(work(&ensemble, &["--count", "1"], script).ok().trim(), printed);
+        assert_eq!(depth(&ensemble)["ready"], 0);
+    }
+}
+
+#[test]
+fn failed_jobs_say_why_and_are_revived_singly() {
+    let ensemble = Ensemble::start(1);
+    for status in ["3", "4"] {
+        ensemble.zabra(&["queue", "put", "jobs", status]).ok();
+    }
+    let flags = ["--max-attempts", "2", "--backoff", "10ms", "--count", "4"];
+    work(&ensemble, &flags, "exit $(cat)").ok();
+    let listed = ensemble.zabra(&["queue", "dead", "jobs", "--json"]).ok();
+    let letters = listed.lines().map(|line| line.parse::<Value>().unwrap());
+    let letter = letters.into_iter().find(|letter| letter["data"] == "4").unwrap();
+    assert_eq!(letter["reason"], "the command ended with exit status: 4");
+
+    let revive =
+        || ensemble.zabra(&["queue", "dead", "jobs", "--revive", letter["id"].as_str().unwrap()]);
+    assert_eq!(revive().ok(), "1\n");
+    assert!(revive().fails().contains("no dead letter has the id"));
+    let listed = ensemble.zabra(&["queue", "list"]).ok();
+    assert_eq!(listed, "jobs\tready 1\tdelayed 0\tclaimed 0\tdead 1\n");
+
+    assert!(ensemble.zabra(&["queue", "delete", "jobs"]).fails().contains("--force"));
+    ensemble.zabra(&["queue", "delete", "jobs", "--force"]).ok();
+    assert_eq!(ensemble.zabra(&["queue", "list"]).ok(), "");
+    assert!(ensemble.zabra(&["queue", "delete", "jobs"]).fails().contains("no queue"));
 }

@@ -141,3 +141,23 @@ async fn discover_inserts_and_removes_as_instances_come_and_go() {
     drop(registration);
     assert!(matches!(next().await, Change::Remove(address) if address == "a:1"));
 }
+
+#[tokio::test]
+async fn a_resolved_instance_equals_the_one_registered_and_a_restart_is_a_change() {
+    let ensemble = Ensemble::start(1).await;
+    let service = Service::new(&ensemble.client().await, "orders");
+    let instance = Instance::new("Orders-1:080").with_zone("east");
+    let _first = service.register(instance.clone()).await.unwrap();
+    let resolver = service.resolve(Filter::new()).await.unwrap();
+    let before = resolver.instances();
+    assert_eq!(before.iter().collect::<Vec<_>>(), [&instance]);
+
+    let registered = std::time::Instant::now();
+    zabra_testkit::eventually("a later millisecond", async || registered.elapsed().as_millis() > 1)
+        .await;
+    let restarted = Service::new(&ensemble.client().await, "orders");
+    let _second = restarted.register(instance.clone()).await.unwrap();
+    let changed = resolver.wait_for(|list| *list != before);
+    let after = zabra_testkit::soon("the restart", changed).await.unwrap();
+    assert!(after.changes_since(&before).eq([(Some(&instance), Some(&instance))]));
+}

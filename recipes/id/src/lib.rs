@@ -31,6 +31,7 @@ mod snowflake;
 
 pub use error::{Error, Result};
 #[cfg(feature = "service")]
+#[allow(unused_imports)]
 use reservation as supply;
 pub use segment::Segment;
 pub use sequence::Sequence;

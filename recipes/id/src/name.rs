@@ -134,3 +134,21 @@ pub(crate) fn read_number(path: &str, data: &[u8]) -> Result<u64> {
         reason: "its value is not an eight-byte number of zero or more".to_owned(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_deleted_name_leaves_room_for_another() {
+        let ensemble = zabra_testkit::Ensemble::start(1).await;
+        let client = ensemble.client().await;
+        let name =
+            |text: &str| Name { max_names: Some(1), ..Name::new(&client, "kind", text.into()) };
+        name("a").create(&[], &[]).await.unwrap();
+        assert!(matches!(name("b").create(&[], &[]).await, Err(Error::TooManyNames { .. })));
+        client.multi(name("a").bury(0, 0).unwrap()).await.unwrap();
+        name("b").create(&[], &[]).await.unwrap();
+        assert!(matches!(name("c").create(&[], &[]).await, Err(Error::TooManyNames { .. })));
+    }
+}

@@ -1,12 +1,15 @@
 //! `zabra queue`.
 
+mod work;
+
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 use serde::Serialize;
 use serde_json::json;
@@ -31,12 +34,23 @@ pub struct Queues {
 enum Action {
     Put(Put),
     Take(Take),
+    Work(work::Work),
+    /// List the queues, each with its counts of items
+    List,
     /// Count the items that are ready, delayed, claimed and dead
     Depth {
         /// The queue
         name: String,
     },
     Dead(Dead),
+    /// Delete a queue that is empty and has no consumers
+    Delete {
+        /// The queue
+        name: String,
+        /// Delete it whatever it holds, and lose its items
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 impl Queues {
@@ -46,6 +60,9 @@ impl Queues {
             match self.action {
                 Action::Put(put) => put.run(client, output).await?,
                 Action::Take(take) => return take.run(client, output).await,
+                Action::Work(work) => return work.run(client, &self.client).await,
+                Action::List => list(client, output).await?,
+                Action::Delete { name, force } => delete(client, &name, force, output).await?,
                 Action::Depth { name } => depth(Queue::new(client, name), output).await?,
                 Action::Dead(dead) => dead.run(client, output).await?,
             }
@@ -117,7 +134,8 @@ impl Put {
 
 /// Wait for an item, print it, and acknowledge it
 ///
-/// An item that cannot be printed stays in the queue.
+/// An item that cannot be printed stays in the queue. One that is printed is gone, even if the
+/// work on it then fails; `zabra queue work` keeps it until the work is done.
 #[derive(clap::Args)]
 struct Take {
     #[command(flatten)]
@@ -148,12 +166,15 @@ impl Take {
     }
 }
 
-async fn take_within(queue: &Queue, limit: Option<Duration>) -> Result<Option<Delivery>> {
-    Ok(match limit {
-        None => Some(queue.take().await?),
-        Some(Duration::ZERO) => queue.try_take().await?,
-        Some(limit) => tokio::time::timeout(limit, queue.take()).await.ok().transpose()?,
-    })
+async fn take_within(
+    queue: &Queue,
+    limit: Option<Duration>,
+) -> zabra_queue::Result<Option<Delivery>> {
+    match limit {
+        None => queue.take().await.map(Some),
+        Some(Duration::ZERO) => queue.try_take().await,
+        Some(limit) => tokio::time::timeout(limit, queue.take()).await.ok().transpose(),
+    }
 }
 
 async fn depth(queue: Queue, output: Output) -> Result<()> {
@@ -162,38 +183,92 @@ async fn depth(queue: Queue, output: Output) -> Result<()> {
     output.print(format!("ready {ready}\ndelayed {delayed}\nclaimed {claimed}\ndead {dead}"), depth)
 }
 
+async fn list(client: &Client, output: Output) -> Result<()> {
+    let mut failures = 0;
+    for name in zabra_queue::queues(client).await? {
+        match Queue::new(client, &name).depth().await {
+            Ok(zabra_queue::Depth { ready, delayed, claimed, dead, .. }) => output.print(
+                format!("{name}\tready {ready}\tdelayed {delayed}\tclaimed {claimed}\tdead {dead}"),
+                json!({ "name": name, "ready": ready, "delayed": delayed, "claimed": claimed, "dead": dead }),
+            )?,
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(error) => {
+                output::report(&error.into());
+                failures += 1;
+            }
+        }
+    }
+    ensure!(failures == 0, "the list is incomplete: {failures} of the queues could not be read");
+    Ok(())
+}
+
+async fn delete(client: &Client, name: &str, force: bool, output: Output) -> Result<()> {
+    let queue = Queue::new(client, name);
+    let is_deleted =
+        match if force { queue.delete_with_items().await } else { queue.delete().await } {
+            Err(error @ zabra_queue::Error::InUse { .. }) if !force => {
+                bail!("{error}, or lose its items with --force")
+            }
+            deleted => deleted?,
+        };
+    ensure!(is_deleted, "there is no queue {name:?}; see `zabra queue list`");
+    output.confirm(json!({ "name": name }))
+}
+
 /// List the items that have used their attempts, oldest first
+///
+/// Each line has the id, the attempts and the data. The reason follows on stderr, or is part of
+/// the line under --json.
 #[derive(clap::Args)]
 struct Dead {
     #[command(flatten)]
     queue: Target,
+    /// With --revive or --purge, only the dead letters with these ids
+    #[arg(value_name = "ID", requires = "change")]
+    ids: Vec<String>,
     /// List at most this many
     #[arg(long, default_value_t = 100, value_name = "ITEMS", group = "what")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=zabra_queue::MAX_BATCH as i64))]
     limit: u16,
-    /// Put them all back in the queue instead, and print their number
-    #[arg(long, group = "what")]
+    /// Put them back in the queue instead, and print their number
+    #[arg(long, groups = ["what", "change"])]
     revive: bool,
-    /// Delete them all instead, and print their number
-    #[arg(long, group = "what")]
+    /// Delete them instead, and print their number
+    #[arg(long, groups = ["what", "change"])]
     purge: bool,
 }
 
 impl Dead {
     async fn run(self, client: &Client, output: Output) -> Result<()> {
         let queue = self.queue.open(client);
-        if self.revive {
-            let count = queue.revive_dead_letters().await?;
-            return output.print(count, json!({ "revived": count }));
-        }
-        if self.purge {
-            let count = queue.purge_dead_letters().await?;
-            return output.print(count, json!({ "purged": count }));
+        if self.revive || self.purge {
+            let (mut count, mut unknown) = (0, Vec::new());
+            match (self.ids.is_empty(), self.revive) {
+                (true, true) => count = queue.revive_dead_letters().await?,
+                (true, false) => count = queue.purge_dead_letters().await?,
+                (false, _) => {}
+            }
+            for id in &self.ids {
+                let is_found = match self.revive {
+                    true => queue.revive_dead_letter(id).await?,
+                    false => queue.purge_dead_letter(id).await?,
+                };
+                if is_found { count += 1 } else { unknown.push(id) }
+            }
+            let done = if self.revive { "revived" } else { "purged" };
+            output.print(count, json!({ done: count }))?;
+            ensure!(unknown.is_empty(), "no dead letter has the id {unknown:?}; list them again");
+            return Ok(());
         }
         for letter in queue.dead_letters(self.limit.into()).await? {
             let (id, priority, attempts) = (letter.id.as_str(), letter.priority, letter.attempts);
             let text = format!("{id} {attempts} {:?}", String::from_utf8_lossy(&letter.data));
-            output.print(text, Shown { id, priority, attempts, data: Data::new(&letter.data) })?;
+            let mut value = json!(Shown { id, priority, attempts, data: Data::new(&letter.data) });
+            value["reason"] = json!(letter.reason);
+            output.print(text, value)?;
+            if let Some(reason) = letter.reason.filter(|_| !output.json) {
+                let _ = writeln!(std::io::stderr(), "  reason: {reason:?}");
+            }
         }
         Ok(())
     }

@@ -154,3 +154,15 @@ async fn an_acl_lets_others_observe_but_not_stand() {
     let refused = soon("the refusal", stranger.campaign()).await;
     assert!(matches!(refused, Err(Error::Client(zabra_core::Error::Denied { .. }))));
 }
+
+#[tokio::test]
+async fn work_that_owns_its_state_can_be_spawned() {
+    let ensemble = Ensemble::start(1).await;
+    let election = Election::new(&ensemble.client().await, "/spawned");
+    let jobs = String::from("jobs");
+    let task =
+        tokio::spawn(
+            async move { election.run(async move |term| term.publish(&jobs).await).await },
+        );
+    assert_eq!(task.await.unwrap(), Ok(Ok(())));
+}

@@ -1,6 +1,7 @@
 //! The generators and their service, against a real ensemble.
 
 mod counters;
+mod names;
 #[cfg(feature = "service")]
 mod service;
 mod snowflake;

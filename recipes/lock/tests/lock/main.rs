@@ -3,6 +3,7 @@
 mod cost;
 mod faults;
 mod mutex;
+mod search;
 mod shared;
 
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 mod cost;
 mod faults;
+mod managing;
 mod order;
 mod settling;
 
