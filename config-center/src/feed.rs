@@ -54,9 +54,6 @@ pub struct LoadedHead {
     pub canary: Option<Arc<Layer>>,
 }
 
-#[cfg(feature = "service")]
-pub type Track = LoadedHead;
-
 impl LoadedHead {
     pub async fn read(client: &Client, scope: &Scope) -> Result<Self> {
         Self::complete(client, Head::read(client, scope).await?, Contents::new()).await

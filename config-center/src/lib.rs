@@ -45,9 +45,6 @@ mod snapshot;
 #[cfg(feature = "publish")]
 mod store;
 
-#[cfg(feature = "service")]
-use feed as track;
-
 pub use access::{Grant, Right, Token};
 pub use canary::Audience;
 pub use client::{Config, Follower, Watch, replace_file};
