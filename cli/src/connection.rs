@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use zabra_core::{Client, ClientBuilder};
-use zabra_quic::{Quic, Security};
+use zabra_quic::{Quic, Route, Security};
 
 use crate::output::Output;
 
@@ -25,10 +25,10 @@ pub struct ClientArgs {
     /// Log in, for `digest` ACLs. The variable keeps the password out of process listings
     #[arg(long, env = "ZABRA_LOGIN", global = true, help_heading = HEADING)]
     #[arg(value_name = "USER:PASSWORD", hide_env_values = true)]
-    login: Option<String>,
+    pub login: Option<String>,
     /// Trust servers that this certificate authority signed
     #[arg(long, env = "ZABRA_CA", global = true, help_heading = HEADING, value_name = "FILE")]
-    ca: Option<OsString>,
+    pub ca: Option<OsString>,
     /// Show this client certificate, for `x509` ACLs
     #[arg(long, env = "ZABRA_CERT", global = true, help_heading = HEADING, value_name = "FILE")]
     cert: Option<OsString>,
@@ -39,6 +39,10 @@ pub struct ClientArgs {
     #[arg(long, env = "ZABRA_INSECURE", global = true, help_heading = HEADING)]
     #[arg(value_parser = consent)]
     pub insecure: bool,
+    /// How to reach servers. `auto` is QUIC, or TLS over TCP where UDP does not get through
+    #[arg(long = "transport", env = "ZABRA_TRANSPORT", global = true, help_heading = HEADING)]
+    #[arg(value_name = "auto|quic|tcp", default_value = "auto")]
+    route: Route,
     /// How long the ensemble keeps this client's locks and nodes once it stops hearing from it
     #[arg(long, env = "ZABRA_SESSION_TIMEOUT", global = true, help_heading = HEADING)]
     #[arg(value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
@@ -84,7 +88,7 @@ impl ClientArgs {
         // An empty variable is an unset one, as it is for the library.
         let given = |file: &Option<OsString>| file.clone().filter(|file| !file.is_empty());
         let security = security(given(&self.ca), given(&self.cert), given(&self.key))?;
-        Ok(Quic::with_security(security.danger_insecure(self.insecure))?)
+        Ok(Quic::with_security(security.danger_insecure(self.insecure))?.route(self.route))
     }
 }
 
@@ -102,7 +106,18 @@ pub fn security<P: Into<PathBuf>>(
     }
 }
 
-/// Reads a yes or a no. An empty variable is neither: as a no, it could turn a protection off.
+/// Makes every empty variable count as unset, as templates and manifests leave many so.
+#[allow(dead_code)]
+pub fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let unset = |arg: clap::Arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {
+        true => arg.env(None),
+        false => arg,
+    };
+    command.mut_args(unset).mut_subcommands(without_empty_variables)
+}
+
+/// Reads a yes or a no. Empty text is neither: as a no, it could turn a protection off.
 pub fn switch(text: &str) -> Result<bool> {
     match text.trim().to_lowercase().as_str() {
         "1" | "true" | "yes" | "on" => Ok(true),
@@ -111,7 +126,7 @@ pub fn switch(text: &str) -> Result<bool> {
     }
 }
 
-/// Reads whether a risk is accepted. An empty variable is a no, as it is for the library.
+/// Reads whether a risk is accepted. Empty text is a no, as it is for the library.
 pub fn consent(text: &str) -> Result<bool> {
     if text.trim().is_empty() { Ok(false) } else { switch(text) }
 }

@@ -5,23 +5,22 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Endpoint, EndpointConfig};
 use tokio::runtime;
 use zabra_core::transport::{Connection, Transport};
 use zabra_core::{Client, ClientBuilder};
 
 use crate::dial::Dialer;
-use crate::keyring::Reloading;
+use crate::keyring::{Dialing, Keyring, Reloading};
 use crate::remote::any_port_for;
 use crate::socket;
-use crate::tuning::{CLIENT_PROTOCOL, Paths, Tuning};
-use crate::{Result, Security};
+use crate::tuning::{Callers, Paths, Tuning};
+use crate::{Result, Route, Security};
 
 static SOCKETS: Mutex<Vec<Weak<SharedSocket>>> = Mutex::new(Vec::new());
 
 /// Connects to the ensemble at `servers`, a comma-separated list of `host:port`, with the
-/// settings of [`Security::from_env`].
+/// settings of [`Quic::from_env`].
 ///
 /// # Errors
 /// Those of [`Quic::from_env`] and [`ClientBuilder::connect`].
@@ -32,11 +31,12 @@ pub async fn connect(servers: &str) -> Result<Client> {
     Ok(Quic::from_env()?.client(servers).connect().await?)
 }
 
-/// Dials servers over QUIC. Clones are cheap.
+/// Dials servers over QUIC, or over TLS and TCP as its [`Route`] says. Clones are cheap.
 #[derive(Clone)]
 pub struct Quic {
     security: Arc<Security>,
-    tls: Arc<Reloading<Arc<QuicClientConfig>>>,
+    tls: Arc<Reloading<Dialing>>,
+    route: Route,
     paths: Paths,
     /// Keeps the sockets last used, for IPv4 and IPv6, open between dials.
     sockets: Arc<Mutex<[Option<Arc<SharedSocket>>; 2]>>,
@@ -58,12 +58,14 @@ impl Quic {
         Self::with_security(Security::new())
     }
 
-    /// A transport with the settings of [`Security::from_env`].
+    /// A transport with the settings of [`Security::from_env`], and the [`Route`] that
+    /// `ZABRA_TRANSPORT` names.
     ///
     /// # Errors
-    /// Those of [`Security::from_env`] and [`Quic::with_security`].
+    /// Those of [`Security::from_env`] and [`Quic::with_security`];
+    /// [`Error::Setting`](crate::Error::Setting) for an unknown route.
     pub fn from_env() -> Result<Self> {
-        Self::with_security(Security::from_env()?)
+        Ok(Self::with_security(Security::from_env()?)?.route(Route::from_env()?))
     }
 
     /// A transport with these settings.
@@ -72,12 +74,23 @@ impl Quic {
     /// [`Error::File`](crate::Error::File) if a file is missing or holds the wrong thing.
     pub fn with_security(security: Security) -> Result<Self> {
         security.warn_if_insecure();
+        let security = Arc::new(security);
+        let source = security.clone();
+        let read = move || Keyring::read(&source)?.dialing(Callers::Clients);
         Ok(Self {
-            tls: Reloading::new(&security, |keyring| keyring.dialing(CLIENT_PROTOCOL))?,
-            security: Arc::new(security),
+            tls: Reloading::new(security.files(), read)?,
+            route: Route::default(),
+            security,
             paths: Tuning::CLIENT.paths(true),
             sockets: Arc::default(),
         })
+    }
+
+    /// How to reach servers. Default: [`Route::Auto`].
+    #[must_use]
+    pub fn route(mut self, route: Route) -> Self {
+        self.route = route;
+        self
     }
 
     /// Whether to hand the kernel several datagrams at once. It is faster, but a few network
@@ -120,14 +133,25 @@ impl SharedSocket {
 #[async_trait]
 impl Transport for Quic {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
-        let dialer =
-            Dialer { security: &self.security, tls: self.tls.fresh().await, paths: &self.paths };
-        Ok(Box::new(dialer.dial(address, |target| self.endpoint_for(target)).await?))
+        let dialer = Dialer {
+            callers: Callers::Clients,
+            route: self.route,
+            tls: self.tls.fresh().await,
+            paths: &self.paths,
+            is_loopback_only: self.security.is_loopback_only(),
+            certifies_names: self.security.ca.is_some(),
+            source: None,
+            endpoint_for: &|target| self.endpoint_for(target),
+        };
+        Ok(dialer.dial(address).await?)
     }
 }
 
 impl fmt::Debug for Quic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Quic").field("security", &self.security).finish_non_exhaustive()
+        f.debug_struct("Quic")
+            .field("security", &self.security)
+            .field("route", &self.route)
+            .finish_non_exhaustive()
     }
 }

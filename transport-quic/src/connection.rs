@@ -1,5 +1,6 @@
 //! A QUIC connection as the core sees it, with errors that name their cause.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -13,8 +14,9 @@ use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use zabra_core::transport::{Connection, Reader, Writer};
 
-use crate::dial::canonical;
+use crate::dial::{Link, canonical};
 use crate::remote::Probe;
+use crate::tuning::Callers;
 use crate::verify::name_in;
 
 pub(crate) struct QuicConnection {
@@ -26,16 +28,17 @@ pub(crate) struct QuicConnection {
 }
 
 impl QuicConnection {
-    pub fn new(connection: quinn::Connection, probe: Option<Probe>, is_verified: bool) -> Self {
-        Self { connection, probe: probe.map(Arc::new), probes_as_it_sends: false, is_verified }
-    }
-
-    /// Beyond loopback, Linux refuses six datagrams and then only one a second. A busy link would
-    /// spend those six on its own packets, so a link between servers sends probes among them.
-    #[cfg(feature = "server")]
-    pub fn between_servers(mut self) -> Self {
-        self.probes_as_it_sends = !self.remote_address().ip().is_loopback();
-        self
+    pub fn new(
+        connection: quinn::Connection,
+        probe: Option<Probe>,
+        callers: Callers,
+        is_verified: bool,
+    ) -> Self {
+        // Beyond loopback, Linux refuses six datagrams and then only one a second. A busy link would
+        // spend those six on its own packets, so a link between servers sends probes among them.
+        let probes_as_it_sends =
+            callers == Callers::Peers && !canonical(connection.remote_address()).ip().is_loopback();
+        Self { connection, probe: probe.map(Arc::new), probes_as_it_sends, is_verified }
     }
 
     fn halves(&self, (stream, receive): (SendStream, RecvStream)) -> (Reader, Writer) {
@@ -63,8 +66,7 @@ impl Connection for QuicConnection {
     }
 
     fn certified_name(&self) -> Option<String> {
-        let identity = self.connection.peer_identity().filter(|_| self.is_verified)?;
-        name_in(identity.downcast_ref::<Vec<CertificateDer<'static>>>()?.first()?)
+        name_in(&self.certificate().filter(|_| self.is_verified)?)
     }
 
     fn is_refused(&self) -> bool {
@@ -76,37 +78,50 @@ impl Connection for QuicConnection {
     }
 }
 
+impl Link for QuicConnection {
+    fn certificate(&self) -> Option<CertificateDer<'static>> {
+        let identity = self.connection.peer_identity()?;
+        identity.downcast_ref::<Vec<CertificateDer<'static>>>()?.first().cloned()
+    }
+}
+
+/// This side did not accept the other's certificate.
+pub(crate) fn distrust(reason: impl Display) -> io::Error {
+    let message = format!("it is not trusted ({reason}); check that both sides use one CA");
+    io::Error::new(ErrorKind::PermissionDenied, message)
+}
+
+/// The other side ended the handshake with `alert`.
+pub(crate) fn rejection(alert: AlertDescription, reason: &str) -> io::Error {
+    let message = match alert {
+        AlertDescription::NoApplicationProtocol => {
+            "it speaks another protocol; check the port (clients and peers each have their own) \
+             and the versions"
+                .to_owned()
+        }
+        AlertDescription::CertificateRequired => {
+            "it requires a certificate; give one from its CA (ZABRA_CERT, ZABRA_KEY)".to_owned()
+        }
+        _ => format!("it rejected our certificate ({reason:?}); use one from its CA"),
+    };
+    io::Error::new(ErrorKind::PermissionDenied, message)
+}
+
 /// Says why a connection ended and, where the user can act, what to do.
 pub(crate) fn explain(error: &ConnectionError) -> io::Error {
-    let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());
     let is_tls = |code: TransportErrorCode| u64::from(code) >> 8 == 1;
     let (kind, message) = match error {
-        ConnectionError::TransportError(ours) if is_tls(ours.code) => (
-            ErrorKind::PermissionDenied,
-            format!("it is not trusted ({}); check that both sides use one CA", ours.reason),
-        ),
+        ConnectionError::TransportError(ours) if is_tls(ours.code) => {
+            return distrust(&ours.reason);
+        }
         ConnectionError::ConnectionClosed(theirs) => match theirs.error_code {
             TransportErrorCode::CONNECTION_REFUSED => {
                 (ErrorKind::ConnectionRefused, "it is full or stopping; try again".to_owned())
             }
-            code if code == alert(AlertDescription::NoApplicationProtocol) => (
-                ErrorKind::PermissionDenied,
-                "it speaks another protocol; check the port (clients and peers each have their \
-                 own) and the versions"
-                    .to_owned(),
-            ),
-            code if code == alert(AlertDescription::CertificateRequired) => (
-                ErrorKind::PermissionDenied,
-                "it requires a certificate; give one from its CA (ZABRA_CERT, ZABRA_KEY)"
-                    .to_owned(),
-            ),
-            code if is_tls(code) => (
-                ErrorKind::PermissionDenied,
-                format!(
-                    "it rejected our certificate ({:?}); use one from its CA",
-                    String::from_utf8_lossy(&theirs.reason)
-                ),
-            ),
+            code if is_tls(code) => {
+                let alert = AlertDescription::from(u64::from(code) as u8);
+                return rejection(alert, &String::from_utf8_lossy(&theirs.reason));
+            }
             _ => (ErrorKind::ConnectionAborted, "it aborted the connection".to_owned()),
         },
         ConnectionError::ApplicationClosed(_) => {

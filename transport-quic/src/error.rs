@@ -29,9 +29,17 @@ pub enum Error {
     /// The server cannot have its port for another reason.
     #[error("cannot listen on UDP {address}: {cause}; give an address of this machine")]
     Listen { address: SocketAddr, cause: io::Error },
+    /// The server cannot have a TCP port that it needs.
+    #[error("cannot listen on TCP {address}: {cause}; free that port, or choose another address")]
+    ListenOnTcp { address: SocketAddr, cause: io::Error },
 }
 
 impl Error {
+    /// Whether the ensemble was out of reach, so that the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Client(error) if error.is_transient())
+    }
+
     pub(crate) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
         Self::File { path: path.into(), reason: reason.to_string() }
     }

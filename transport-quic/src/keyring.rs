@@ -1,17 +1,19 @@
 //! Certificates and keys from files, and the TLS settings that follow those files as they change.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use quinn::crypto::rustls::QuicClientConfig;
 use rustls::RootCertStore;
 use rustls::client::Resumption;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use crate::tuning::Callers;
 use crate::verify::{PROVIDER, ServerVerifier};
 use crate::{Error, Result, Security};
 
@@ -34,30 +36,53 @@ impl Keyring {
         })
     }
 
-    /// TLS for dialling a server. Sessions are never resumed, so there is no early data to replay.
-    pub fn dialing(&self, protocol: &[u8]) -> Result<Arc<QuicClientConfig>> {
+    pub fn dialing(&self, callers: Callers) -> Result<Dialing> {
+        let verifier = Arc::new(ServerVerifier { roots: self.roots.clone(), callers });
+        Dialing::new(verifier, self.identity.clone(), callers)
+    }
+}
+
+/// TLS for dialling a server, over each route.
+#[derive(Clone)]
+pub(crate) struct Dialing {
+    pub quic: Arc<QuicClientConfig>,
+    pub tcp: Arc<rustls::ClientConfig>,
+}
+
+impl Dialing {
+    /// Sessions are never resumed, so there is no early data to replay.
+    pub fn new(
+        verifier: Arc<dyn ServerCertVerifier>,
+        identity: Option<Arc<CertifiedKey>>,
+        callers: Callers,
+    ) -> Result<Self> {
         let builder = rustls::ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(Error::setting)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(ServerVerifier(self.roots.clone())));
-        let mut tls = match self.identity.clone() {
+            .with_custom_certificate_verifier(verifier);
+        let mut tls = match identity {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };
-        tls.alpn_protocols = vec![protocol.to_vec()];
+        tls.alpn_protocols = vec![callers.protocol().to_vec()];
         tls.resumption = Resumption::disabled();
         tls.enable_sni = false;
-        Ok(Arc::new(tls.try_into().map_err(Error::setting)?))
+        let tcp = Arc::new(tls);
+        Ok(Self { quic: Arc::new(tcp.clone().try_into().map_err(Error::setting)?), tcp })
     }
 }
 
-/// A file's text, without the byte order mark and indentation that editors and pasting leave.
+/// `text` without the byte order mark and indentation that editors and pasting leave.
+pub(crate) fn tidy_pem(text: &str) -> Vec<u8> {
+    let lines: Vec<&str> = text.lines().map(|line| line.trim_matches('\u{feff}').trim()).collect();
+    lines.join("\n").into_bytes()
+}
+
 fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let text = fs::read_to_string(path)
         .map_err(|error| Error::file(path, format!("{error}; give a readable PEM file")))?;
-    let lines: Vec<&str> = text.lines().map(|line| line.trim_matches('\u{feff}').trim()).collect();
-    Ok(lines.join("\n").into_bytes())
+    Ok(tidy_pem(&text))
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -91,15 +116,18 @@ fn read_identity(chain: &Path, key: &Path) -> Result<Arc<CertifiedKey>> {
     }
 }
 
-/// A value made from files, and made again when it is used and over a second old.
+/// A value made from files, and made again if they have changed when it is used and over a
+/// second old.
 pub(crate) struct Reloading<T> {
     make: Box<dyn Fn() -> Result<T> + Send + Sync>,
-    has_files: bool,
+    files: Vec<PathBuf>,
     state: Mutex<State<T>>,
 }
 
 struct State<T> {
     value: T,
+    /// What the files held. Opening a key store is slow by design, so it is not done in vain.
+    made_from: Vec<Vec<u8>>,
     /// `None` while the files are being read.
     read_at: Option<Instant>,
     complaint: Option<String>,
@@ -107,19 +135,18 @@ struct State<T> {
 
 impl<T: Clone + Send + 'static> Reloading<T> {
     pub fn new(
-        security: &Security,
-        make: impl Fn(Keyring) -> Result<T> + Send + Sync + 'static,
+        files: Vec<PathBuf>,
+        make: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
-        let has_files = security.ca.is_some() || security.certificate_and_key.is_some();
-        let security = security.clone();
-        let make = Box::new(move || make(Keyring::read(&security)?));
-        let state = State { value: make()?, read_at: Some(Instant::now()), complaint: None };
-        Ok(Arc::new(Self { make, has_files, state: Mutex::new(state) }))
+        let (made_from, value) = (contents(&files), make()?);
+        let state = State { value, made_from, read_at: Some(Instant::now()), complaint: None };
+        Ok(Arc::new(Self { make: Box::new(make), files, state: Mutex::new(state) }))
     }
 
     pub async fn fresh(self: &Arc<Self>) -> T {
         let is_stale = |read_at: &mut Instant| read_at.elapsed() >= RELOAD_INTERVAL;
-        if self.has_files && self.state.lock().unwrap().read_at.take_if(is_stale).is_some() {
+        if !self.files.is_empty() && self.state.lock().unwrap().read_at.take_if(is_stale).is_some()
+        {
             let this = self.clone();
             let reload = tokio::task::spawn_blocking(move || this.reload());
             let _ = tokio::time::timeout(RELOAD_PATIENCE, reload).await;
@@ -133,13 +160,23 @@ impl<T: Clone + Send + 'static> Reloading<T> {
 
     /// Files caught half replaced, or replaced by bad ones, leave the last good value in use.
     fn reload(&self) {
-        let made = (self.make)();
+        let found = contents(&self.files);
+        let has_changed = self.state.lock().unwrap().made_from != found;
+        let made = has_changed.then(&self.make).transpose();
         let mut state = self.state.lock().unwrap();
         state.read_at = Some(Instant::now());
-        let complaint = made.map(|value| state.value = value).err().map(|error| error.to_string());
+        let complaint = made.as_ref().err().map(ToString::to_string);
+        if let Ok(Some(value)) = made {
+            (state.value, state.made_from) = (value, found);
+            tracing::info!("took up changed certificates");
+        }
         if let Some(cause) = complaint.as_ref().filter(|_| complaint != state.complaint) {
             tracing::warn!(cause, "keeping the certificates that were last good");
         }
         state.complaint = complaint;
     }
+}
+
+fn contents(files: &[PathBuf]) -> Vec<Vec<u8>> {
+    files.iter().map(|file| fs::read(file).unwrap_or_default()).collect()
 }

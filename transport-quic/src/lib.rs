@@ -1,4 +1,4 @@
-//! Connects to a zabra ensemble over QUIC.
+//! Connects to a zabra ensemble over QUIC or, where UDP does not get through, TLS over TCP.
 //!
 //! ```no_run
 //! # async fn example() -> zabra_quic::Result<()> {
@@ -21,6 +21,7 @@
 //! ```
 //!
 //! All the clients on one tokio runtime share one UDP socket, so a process can hold many thousands.
+//! Over TCP each has a socket of its own.
 //!
 //! The `server` module serves the `zabra` binary. It is hidden, and is not part of the API that
 //! later releases keep.
@@ -31,15 +32,21 @@ mod dial;
 mod error;
 mod keyring;
 mod remote;
+mod route;
 mod security;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod server;
 mod socket;
+mod tcp;
 mod tuning;
 mod verify;
 
 pub use client::{Quic, connect};
 pub use error::{Error, Result};
+pub use route::Route;
 pub use security::Security;
-pub use zabra_core::{Client, ClientBuilder};
+pub use zabra_core::{
+    self, Acl, Bytes, Client, ClientBuilder, Condition, Error as ClientError, Event, EventKind,
+    Node, Op, Outcome, Permissions, Session, Stat,
+};

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::{Error, Result};
@@ -54,8 +53,18 @@ impl Security {
         self
     }
 
-    pub(crate) fn allows(&self, address: SocketAddr) -> bool {
-        self.ca.is_some() || self.is_insecure || address.ip().to_canonical().is_loopback()
+    #[cfg(any(test, feature = "server"))]
+    pub(crate) fn allows(&self, address: std::net::SocketAddr) -> bool {
+        !self.is_loopback_only() || address.ip().to_canonical().is_loopback()
+    }
+
+    pub(crate) fn is_loopback_only(&self) -> bool {
+        self.ca.is_none() && !self.is_insecure
+    }
+
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let own = self.certificate_and_key.iter().flat_map(|(chain, key)| [chain, key]);
+        self.ca.iter().chain(own).cloned().collect()
     }
 
     pub(crate) fn warn_if_insecure(&self) {

@@ -7,8 +7,23 @@ use std::time::Duration;
 use quinn::congestion::CubicConfig;
 use quinn::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 
-/// The ALPN name of the client protocol, which carries its version.
-pub(crate) const CLIENT_PROTOCOL: &[u8] = b"zabra/1";
+/// Who dials on a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Callers {
+    Clients,
+    #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only servers have peers"))]
+    Peers,
+}
+
+impl Callers {
+    /// The ALPN name of their protocol, which carries its version.
+    pub fn protocol(self) -> &'static [u8] {
+        match self {
+            Self::Clients => b"zabra/1",
+            Self::Peers => b"zabra-peer/1",
+        }
+    }
+}
 
 /// quinn hands the kernel up to ten datagrams at once, and together they must fit in 64 KiB.
 pub(crate) const MAX_DATAGRAM_BYTES: u16 = 6500;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::ring::{self, cipher_suite, kx_group};
 use rustls::crypto::{CryptoProvider, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -13,6 +13,8 @@ use rustls::{
 };
 use zabra_core::ServerId;
 use zabra_core::transport::peer_name;
+
+use crate::tuning::Callers;
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
@@ -39,37 +41,45 @@ pub(crate) fn name_in(certificate: &CertificateDer<'_>) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// A server's certificate comes from the CA, may be used to serve, and carries a peer name.
+/// A server's certificate comes from the CA, may be used to serve, and carries a peer name or
+/// else, where that is given, the name of its `host`.
 pub(crate) fn verify_server(
     roots: &RootCertStore,
     certificate: &CertificateDer<'_>,
     intermediates: &[CertificateDer<'_>],
     now: UnixTime,
+    host: Option<&ServerName<'_>>,
 ) -> Result<(), rustls::Error> {
     let parsed = ParsedCertificate::try_from(certificate)?;
     let algorithms = PROVIDER.signature_verification_algorithms.all;
     verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
-    match name_in(certificate) {
-        Some(name) if is_peer_name(&name) => Ok(()),
-        _ => Err(CertificateError::NotValidForName.into()),
+    match (name_in(certificate), host) {
+        (Some(name), _) if is_peer_name(&name) => Ok(()),
+        (_, Some(host)) => verify_server_name(&parsed, host),
+        (_, None) => Err(CertificateError::NotValidForName.into()),
     }
 }
 
 /// Accepts any server that the CA has certified or, without a CA, any server.
 #[derive(Debug)]
-pub(crate) struct ServerVerifier(pub Option<Arc<RootCertStore>>);
+pub(crate) struct ServerVerifier {
+    pub roots: Option<Arc<RootCertStore>>,
+    pub callers: Callers,
+}
 
 impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        host: &ServerName<'_>,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.0 {
-            verify_server(roots, certificate, intermediates, now)?;
+        if let Some(roots) = &self.roots {
+            // A server that runs on ZooKeeper's key stores has no peer name to show a client.
+            let host = Some(host).filter(|_| self.callers == Callers::Clients);
+            verify_server(roots, certificate, intermediates, now, host)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -9,10 +9,12 @@ pub mod import;
 pub mod jute;
 mod port;
 #[doc(hidden)]
+pub mod sasl;
+#[doc(hidden)]
 pub mod wire;
 mod zoo_cfg;
 
 #[doc(hidden)]
-pub use port::{PortConfig, Whitelist, serve};
+pub use port::{Front, FrontError, PortConfig, Scheme, Whitelist};
 #[doc(hidden)]
-pub use zoo_cfg::{ZooCfg, ZooCfgError, ZooServer};
+pub use zoo_cfg::{ZooCfg, ZooCfgError, ZooServer, ZooTls};

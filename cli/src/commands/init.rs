@@ -7,12 +7,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use zabra_core::{Identity, ServerId};
 use zabra_quic::server::{Authority, Issued};
 
 use crate::{input, output};
 
 const DEFAULT_DIRECTORY: &str = "ensemble";
+const LOGIN_FILE: &str = "superuser.login";
 const PUBLIC: u32 = 0o644;
 const SECRET: u32 = 0o600;
 
@@ -26,6 +28,9 @@ pub struct Init {
     /// The hosts of observers, which serve clients and do not vote
     #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = host)]
     observers: Vec<String>,
+    /// Also make a superuser with a random password. Without one, any client can take a backup
+    #[arg(long)]
+    superuser: bool,
     /// The directory to write, which must be new or empty
     #[arg(long, default_value = DEFAULT_DIRECTORY)]
     dir: PathBuf,
@@ -90,13 +95,13 @@ impl Place {
         )
     }
 
-    fn settings(&self, members: &str) -> String {
+    fn settings(&self, superuser: &str, members: &str) -> String {
         let [client, peer, admin] =
             [self.port, self.peer_port, self.admin_port].map(|port| self.listen(port));
         format!(
             "# Paths start from this file. `zabra server --help` lists every setting.\n\
              id = {}\ndata_dir = \"data\"\n\
-             client_listen = {client:?}\npeer_listen = {peer:?}\nadmin_listen = {admin:?}\n\n\
+             client_listen = {client:?}\npeer_listen = {peer:?}\nadmin_listen = {admin:?}\n{superuser}\n\
              [tls]\nca = \"ca.pem\"\ncert = \"server.pem\"\nkey = \"server.key\"\n{members}",
             self.id
         )
@@ -119,13 +124,15 @@ impl Init {
         }
         let (authority, ca) = Authority::generate()?;
         save(dir, "ca", &ca)?;
+        let superuser =
+            self.superuser.then(|| make_superuser(dir)).transpose()?.unwrap_or_default();
         let members: String = places.iter().map(Place::member).collect();
         for place in &places {
             let home = dir.join(format!("server-{}", place.id));
             let hosts = std::slice::from_ref(&place.host);
             save(&home, "server", &authority.issue_server(ServerId(place.id), hosts)?)?;
             write_new(&home.join("ca.pem"), &ca.certificate, PUBLIC)?;
-            write_new(&home.join("zabra.toml"), &place.settings(&members), PUBLIC)?;
+            write_new(&home.join("zabra.toml"), &place.settings(&superuser, &members), PUBLIC)?;
         }
 
         let dir = dir.display();
@@ -140,7 +147,14 @@ impl Init {
             "\nClients need:\n\n  export ZABRA_SERVER={} ZABRA_CA={dir}/ca.pem\n\n\
              Keep {dir}/ca.key secret; only `zabra cert` needs it.",
             servers.join(",")
-        ))
+        ))?;
+        if self.superuser {
+            output::line(format!(
+                "\nKeep {dir}/{LOGIN_FILE} secret too. It passes every ACL, and alone can take backups:\n\n  \
+                 export ZABRA_LOGIN=$(cat {dir}/{LOGIN_FILE})"
+            ))?;
+        }
+        Ok(())
     }
 
     fn places(&self) -> Result<Vec<Place>> {
@@ -161,6 +175,15 @@ impl Init {
         }
         Ok(places)
     }
+}
+
+/// Writes a new login to its file, and gives the line of settings that makes it the superuser.
+fn make_superuser(directory: &Path) -> Result<String> {
+    let mut secret = [0; 24];
+    getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+    let login = format!("super:{}", BASE64_URL_SAFE_NO_PAD.encode(secret));
+    write_new(&directory.join(LOGIN_FILE), &format!("{login}\n"), SECRET)?;
+    Ok(format!("super_digest = {:?}\n", Identity::digest(login).id))
 }
 
 /// Issue a certificate from the CA that `zabra init` made, and print its files' names
@@ -187,7 +210,7 @@ enum Holder {
     Server {
         /// The server's id
         id: u64,
-        /// Host names or IP addresses to list in it. zabra's own clients do not check them
+        /// Host names or IP addresses to list in it. ZooKeeper's clients check them
         #[arg(value_name = "HOST", value_delimiter = ',', value_parser = host)]
         hosts: Vec<String>,
     },
@@ -229,7 +252,8 @@ fn save(directory: &Path, name: &str, issued: &Issued) -> Result<[PathBuf; 2]> {
         !certificate.exists() && !key.exists(),
         "{certificate:?} or its key exists; move them away, or choose another --out"
     );
-    write_new(&key, &issued.key, SECRET)?;
+    // Java reads a key in PEM only from a file that also holds its certificate.
+    write_new(&key, &format!("{}{}", issued.key, issued.certificate), SECRET)?;
     write_new(&certificate, &issued.certificate, PUBLIC)?;
     Ok([certificate, key])
 }

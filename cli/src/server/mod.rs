@@ -6,23 +6,26 @@ mod tcp;
 mod values;
 mod zookeeper;
 
+use std::env;
+use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use zabra_core::server::{Network, Server, ServerConfig, ServerHandle};
 use zabra_core::{Status, Zxid};
 use zabra_quic::server::{PortOptions, Ports};
-use zabra_zookeeper_compat::PortConfig;
+use zabra_zookeeper_compat::{Front, PortConfig};
 
 pub use self::tcp::listen;
 
 /// A server's thread and ports, before it has started.
 pub struct Host {
     ports: Ports,
-    zookeeper: Option<(TcpListener, PortConfig)>,
+    zookeeper: Option<Front>,
     thread: Thread,
 }
 
@@ -30,13 +33,18 @@ impl Host {
     pub fn bind(options: PortOptions, clients: SocketAddr, peers: SocketAddr) -> Result<Self> {
         let thread = Thread::start().context("cannot start the server's thread")?;
         let _on_its_runtime = thread.runtime.enter();
-        Ok(Self { ports: options.bind(clients, peers)?, zookeeper: None, thread })
+        Ok(Self {
+            ports: options.max_sockets(tcp::room()).bind(clients, peers)?,
+            zookeeper: None,
+            thread,
+        })
     }
 
-    /// Also takes the TCP port of the client address, for ZooKeeper's clients.
+    /// Also serves ZooKeeper's clients, on the TCP side of the client port.
     pub async fn bind_zookeeper(&mut self, config: PortConfig) -> Result<()> {
-        let listener = self.thread.runtime.spawn(listen(self.client_address())).await??;
-        self.zookeeper = Some((listener, config));
+        run_with(config.sasl.environment()?)?;
+        let _on_its_runtime = self.thread.runtime.enter();
+        self.zookeeper = Some(Front::open(&self.ports, config)?);
         Ok(())
     }
 
@@ -49,21 +57,29 @@ impl Host {
     }
 
     /// Loads the server's data and joins the ensemble. Every front end is attached here.
-    pub async fn start(mut self, mut config: ServerConfig) -> Result<Running> {
+    pub async fn start(mut self, config: ServerConfig) -> Result<Running> {
         let network = Network {
             peer_transport: self.ports.peer_transport(),
             peer_listener: self.ports.peer_listener(),
             client_listener: self.ports.client_listener(),
         };
         let server = self.thread.runtime.spawn(Server::start(config.clone(), network)).await??;
-        if let Some((listener, port)) = self.zookeeper.take() {
-            // Unlike a native client, each of these takes a file descriptor.
-            config.limits.max_connections = config.limits.max_connections.min(tcp::room());
-            let front = zabra_zookeeper_compat::serve(listener, server.handle(), config, port);
-            self.thread.runtime.spawn(front);
+        if let Some(front) = self.zookeeper.take() {
+            self.thread.runtime.spawn(front.serve(server.handle(), config));
         }
         Ok(Running { server, host: self })
     }
+}
+
+/// Starts this program afresh, in the same process, unless it has these variables. Setting them
+/// in place is not safe once there are threads.
+fn run_with(variables: Vec<(&str, OsString)>) -> Result<()> {
+    if variables.iter().all(|(name, value)| env::var_os(name).as_ref() == Some(value)) {
+        return Ok(());
+    }
+    let mut again = Command::new(env::current_exe()?);
+    Err(again.args(env::args_os().skip(1)).envs(variables).exec())
+        .context("cannot start again with the settings for Kerberos")
 }
 
 /// A server that has started.

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use zabra_core::ServerId;
 use zabra_core::server::ServerConfig;
+use zabra_quic::Route;
 use zabra_quic::server::PortOptions;
 use zabra_zookeeper_compat::PortConfig;
 
-use super::values::{Address, Member, Size, Span};
+use super::values::{Address, Member, Parsed, Size, Span};
 use super::zookeeper::{ZooKeeper, is_zoo_cfg, read_zoo_cfg};
 use crate::connection::{consent, security, switch};
 
@@ -40,6 +41,12 @@ pub struct Settings {
     /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
     #[arg(long, env = "ZABRA_ADMIN_LISTEN", value_name = "ADDRESS")]
     pub admin_listen: Option<Address>,
+    /// Serve them over HTTPS, with the certificate under [tls] [default: false]
+    #[arg(long, env = "ZABRA_ADMIN_TLS", value_name = "BOOL", value_parser = switch)]
+    pub admin_tls: Option<bool>,
+    /// How to reach peers. Theirs are taken both ways [default: quic]
+    #[arg(long, env = "ZABRA_PEER_TRANSPORT", value_name = "auto|quic|tcp")]
+    pub peer_transport: Option<Parsed<Route>>,
     /// The login that passes every ACL, as `zabra digest` prints it
     #[arg(long, env = "ZABRA_SUPER_DIGEST", value_name = "USER:HASH", hide_env_values = true)]
     pub super_digest: Option<String>,
@@ -60,6 +67,10 @@ pub struct Settings {
     pub storage: Storage,
     #[command(flatten)]
     pub zookeeper: ZooKeeper,
+    /// The data and log directories that the file names, which a variable or flag may overrule.
+    #[serde(skip)]
+    #[arg(skip)]
+    pub directories_in_file: Vec<PathBuf>,
 }
 
 // The variables differ from a client's, so that one shell can run both.
@@ -147,15 +158,22 @@ pub struct Plan {
     pub client_listen: SocketAddr,
     pub peer_listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
+    #[allow(dead_code)]
+    pub admin_tls: Option<zabra_http::Tls>,
     pub zookeeper: Option<PortConfig>,
 }
 
 impl Settings {
     /// Reads a server's file. Every format is told apart here.
     pub fn read(file: &Path) -> Result<Self> {
-        if is_zoo_cfg(file) {
-            return read_zoo_cfg(file);
-        }
+        let mut settings =
+            if is_zoo_cfg(file) { read_zoo_cfg(file) } else { Self::read_toml(file) }?;
+        settings.directories_in_file =
+            settings.data_dir.iter().chain(&settings.log_dir).cloned().collect();
+        Ok(settings)
+    }
+
+    fn read_toml(file: &Path) -> Result<Self> {
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
         let text = String::from_utf8(bytes)
             .map_err(|_| anyhow!("{file:?} is in another encoding; save it as UTF-8"))?;
@@ -163,8 +181,9 @@ impl Settings {
             Some(ending) if ending == "toml" => "",
             _ => ", which is read as TOML (the name of a ZooKeeper file must end in .cfg)",
         };
-        let mut settings: Self =
-            toml::from_str(&text).with_context(|| format!("in {file:?}{hint}"))?;
+        let mut settings: Self = toml::from_str(&text)
+            .map_err(|error| name_unseen(error, &text))
+            .with_context(|| format!("in {file:?}{hint}"))?;
         settings.start_paths_from(file);
         Ok(settings)
     }
@@ -172,7 +191,8 @@ impl Settings {
     /// So that a server's folder can be moved as a whole.
     pub fn start_paths_from(&mut self, file: &Path) {
         let Self { data_dir, log_dir, tls: Tls { ca, cert, key, .. }, .. } = self;
-        for path in [data_dir, log_dir, ca, cert, key].into_iter().flatten() {
+        let paths = [data_dir, log_dir, ca, cert, key, &mut self.zookeeper.jaas];
+        for path in paths.into_iter().flatten().filter(|path| !path.as_os_str().is_empty()) {
             *path = file.with_file_name(&*path);
         }
     }
@@ -188,28 +208,44 @@ impl Settings {
         let mut config = ServerConfig::new(ServerId(own.id), members, data_dir);
         config.log_dir = self.log_dir.unwrap_or(config.log_dir);
         config.super_digest = self.super_digest.map(checked_digest).transpose()?;
+        check_directories(&config, &self.directories_in_file)?;
         self.timing.apply(&mut config);
         self.limits.apply(&mut config);
         self.storage.apply(&mut config);
         config.validate()?;
         check_limits(&config)?;
 
+        let admin_tls = match (self.admin_tls, &self.tls.cert, &self.tls.key) {
+            (Some(true), Some(cert), Some(key)) => Some(zabra_http::Tls::load(cert, key)?),
+            (Some(true), ..) => bail!("`admin_tls` needs `cert` and `key` under [tls]; give both"),
+            _ => None,
+        };
+        if config.super_digest.is_none() && (self.tls.ca.is_some() || self.zookeeper.has_stores()) {
+            tracing::warn!(
+                "there is no superuser, so any client can take a backup of everything, whatever \
+                 the ACLs say; set `super_digest` to what `zabra digest USER` prints"
+            );
+        }
         let security = security(self.tls.ca, self.tls.cert, self.tls.key)?;
         let is_insecure = self.insecure.unwrap_or(false);
-        let needs_certificates = self.tls.require_client_cert.unwrap_or(false);
+        let needs_certificates = self.tls.require_client_cert;
         let security = security.danger_insecure(is_insecure);
         let ports = PortOptions::new(ServerId(own.id), security)
-            .require_client_certificates(needs_certificates)
+            .require_client_certificates(needs_certificates.unwrap_or(false))
+            .peer_route(self.peer_transport.map_or(Route::Quic, |route| route.0))
             .segmentation_offload(self.segmentation_offload.unwrap_or(true))
             .max_connections(config.limits.max_connections);
         let client_listen = client_listen.resolve()?;
+        let (ports, zookeeper) =
+            self.zookeeper.into_plan(ports, client_listen, is_insecure, needs_certificates)?;
         Ok(Plan {
             config,
             ports,
             client_listen,
             peer_listen: self.peer_listen.unwrap_or(own.peer_address).resolve()?,
             admin_listen: self.admin_listen.as_ref().map(Address::resolve).transpose()?,
-            zookeeper: self.zookeeper.into_config(client_listen, is_insecure, needs_certificates),
+            admin_tls,
+            zookeeper,
         })
     }
 
@@ -232,6 +268,56 @@ impl Settings {
             }
         }
     }
+}
+
+/// Text pasted from a web page can hold a character that looks like a space, or like nothing.
+fn name_unseen(error: toml::de::Error, text: &str) -> anyhow::Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = text.trim_start_matches('\u{feff}').split('\n').nth(before.matches('\n').count());
+    let unseen = line.unwrap_or_default().chars().find_map(|letter| match letter {
+        '\u{a0}' | '\u{202f}' => Some((letter, "a no-break space")),
+        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+            Some((letter, "an invisible character"))
+        }
+        _ => (letter.is_whitespace() && !letter.is_ascii()).then_some((letter, "an unusual space")),
+    });
+    match unseen.filter(|_| error.span().is_some()) {
+        Some((letter, name)) => {
+            let (line, code) = (before.matches('\n').count() + 1, u32::from(letter));
+            anyhow!(error).context(format!("line {line} has {name} (U+{code:04X}); type it again"))
+        }
+        None => error.into(),
+    }
+}
+
+/// A variable left by a unit or an image must not start a server beside its data, on none.
+fn check_directories(config: &ServerConfig, in_file: &[PathBuf]) -> Result<()> {
+    let used = [("data_dir", &config.data_dir), ("log_dir", &config.log_dir)];
+    for (key, directory) in used {
+        ensure!(!directory.as_os_str().is_empty(), "`{key}` is empty; name a directory");
+    }
+    let holds_data = |directory: &Path| {
+        let is_data = |name: &str| {
+            ["meta", "log-", "snapshot-", "version-2"].iter().any(|it| name.starts_with(it))
+        };
+        let mut entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+        entries.any(|entry| is_data(&entry.file_name().to_string_lossy()))
+    };
+    let is_used = |directory: &Path| {
+        used.iter().any(|(_, it)| it.canonicalize().ok() == directory.canonicalize().ok())
+    };
+    if let Some(left) =
+        in_file.iter().find(|directory| holds_data(directory) && !is_used(directory))
+    {
+        let problem = format!(
+            "the file names {left:?}, which holds data, but a variable or flag such as \
+             ZABRA_DATA_DIR puts {:?} in its place; unset that, or name one directory in both",
+            config.data_dir
+        );
+        ensure!(holds_data(&config.data_dir), problem);
+        tracing::warn!("{problem}");
+    }
+    Ok(())
 }
 
 /// ZooKeeper reads a limit of 0 as none. Here it would turn every client or write away.

@@ -2,12 +2,16 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail};
 use serde::Deserialize;
 use zabra_core::ServerId;
 use zabra_core::server::MemberConfig;
+
+/// How long a server waits for a name of its own to appear in DNS, as a new pod's does late.
+const NAME_PATIENCE: Duration = Duration::from_secs(300);
+const NAME_RETRY: Duration = Duration::from_millis(500);
 
 /// A length of time, such as `250ms`.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -70,14 +74,52 @@ impl Address {
         Self("127.0.0.1:0".to_owned())
     }
 
-    /// The address to listen on, when this names the machine itself.
+    /// The address to listen on, when this names the machine itself. It waits for an unknown name.
     pub fn resolve(&self) -> Result<SocketAddr> {
-        let found =
-            self.0.to_socket_addrs().with_context(|| format!("cannot look up {:?}", self.0));
-        // Dialers try every address of a name, but some clients only IPv4.
-        found?
-            .min_by_key(SocketAddr::is_ipv6)
-            .with_context(|| format!("{:?} has no address", self.0))
+        let (Self(name), began, mut has_told) = (self, Instant::now(), false);
+        loop {
+            let cause = match name.to_socket_addrs() {
+                // Dialers try every address of a name, but some clients only IPv4.
+                Ok(found) => match found.min_by_key(SocketAddr::is_ipv6) {
+                    Some(address) => return Ok(address),
+                    None => "it has no address".to_owned(),
+                },
+                Err(error) => error.to_string(),
+            };
+            if began.elapsed() >= NAME_PATIENCE {
+                bail!(
+                    "cannot look up {name:?}: {cause}; correct it, or give an address to listen on"
+                );
+            }
+            if !std::mem::replace(&mut has_told, true) {
+                tracing::warn!(
+                    cause,
+                    "cannot look up {name:?} yet; waiting up to five minutes for it"
+                );
+            }
+            std::thread::sleep(NAME_RETRY);
+        }
+    }
+}
+
+/// For a value of a library's that is read from text.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String", bound = "T: FromStr<Err: std::fmt::Display>")]
+pub struct Parsed<T>(pub T);
+
+impl<T: FromStr<Err: std::fmt::Display>> FromStr for Parsed<T> {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(Self).map_err(|cause| anyhow::anyhow!("{cause}"))
+    }
+}
+
+impl<T: FromStr<Err: std::fmt::Display>> TryFrom<String> for Parsed<T> {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
     }
 }
 

@@ -38,6 +38,25 @@ fn an_empty_variable_turns_no_protection_off() {
 }
 
 #[test]
+fn a_variable_does_not_start_a_server_beside_its_data() {
+    let mut ensemble = Ensemble::start(1);
+    ensemble.stop(1);
+    let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    assert!(server.env("ZABRA_DATA_DIR", "elsewhere").fails().contains("which holds data"));
+    server.env("ZABRA_DATA_DIR", "./data-1").start().wait_for_stderr("listening");
+}
+
+#[test]
+fn a_server_waits_for_its_own_name() {
+    let ensemble = Ensemble::configure(1, 0, "");
+    let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    // No resolver passes a name with an empty label on.
+    let mut server = server.args(["--peer-listen", "new..pod:2888"]).start();
+    server.wait_for_stderr("cannot look up \"new..pod:2888\" yet");
+    assert!(server.is_running());
+}
+
+#[test]
 fn no_log_filter_silences_a_server_by_mistake() {
     let ensemble = Ensemble::configure(1, 0, "");
     let server = || ensemble.zabra(&["server", "--config", "server-1.toml"]);
@@ -66,6 +85,11 @@ fn a_mistake_in_the_file_is_named() {
         ("data_dir", "# data_dir", "`data_dir` is not set"),
         ("id = 1\ndata", "id = 9\ndata", "members are [1, 2, 3]"),
         ("id = 1\ndata", "data", "`id` is not set"),
+        ("data_dir =", "data_dir = '' #", "`data_dir` is empty"),
+        ("data_dir =", "data_dir\u{a0}=", "line 2 has a no-break space (U+00A0)"),
+        ("data_dir = ", "data_dir =\u{200b} ", "line 2 has an invisible character (U+200B)"),
+        ("[[members]]", "peer_transport = 'udp'\n[[members]]", "write auto, quic or tcp"),
+        ("[[members]]", "[zookeeper]\nrequire_login = ['sasl']\n[[members]]", "no JAAS file"),
         ("id = 3", "id = 2", "listed twice"),
         ("peer_address = \"127.0.0.1:", "peer_address = \"", "write host:port"),
         ("[[members]]", "[timing]\nheartbeat = 50\n[[members]]", "250ms"),

@@ -145,7 +145,7 @@ fn zoo_cfg_starts_an_ensemble_that_serves_only_with_a_majority() {
 #[test]
 fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
     for (settings, cause) in [
-        ("secureClientPort=2281", "line 4: `secureClientPort` asks for TLS"),
+        ("secureClientPort=2281", "line 4: `secureClientPort` needs `ssl.keyStore.location`"),
         ("zabra.timing.hartbeat=5ms", "hartbeat"),
         ("zabra.timing.heartbeat=soon", "write a time"),
         ("zabra.tls.require_client_cert=", "is empty"),

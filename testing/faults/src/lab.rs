@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use zabra_core::Status;
-use zabra_quic::{Quic, Security};
+use zabra_quic::{Quic, Route, Security};
 
 use crate::Plan;
 
@@ -72,6 +72,7 @@ pub struct Lab {
     binary: PathBuf,
     directory: PathBuf,
     hosts: Vec<Host>,
+    route: Route,
     pub voters: u8,
     pub quic: Quic,
 }
@@ -103,8 +104,10 @@ impl Lab {
             binary,
             directory: directory.to_owned(),
             hosts: ids.map(Host::new).collect::<Result<_>>()?,
+            route: plan.transport,
             voters: plan.voters,
-            quic: Quic::with_security(Security::new().ca(directory.join("ca.pem")))?,
+            quic: Quic::with_security(Security::new().ca(directory.join("ca.pem")))?
+                .route(plan.transport),
         })
     }
 
@@ -166,6 +169,7 @@ impl Lab {
                     ("ZABRA_SNAPSHOT_BYTES", "32768"),
                     ("ZABRA_HISTORY_BYTES", "16384"),
                 ]);
+                server.env("ZABRA_PEER_TRANSPORT", self.route.to_string());
                 host.server = Some(Process(server.stdout(log.try_clone()?).stderr(log).spawn()?));
             }
         }

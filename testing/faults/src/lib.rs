@@ -34,6 +34,9 @@ pub struct Plan {
     /// How often to go through every kind of fault
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// How clients reach servers, and servers each other: quic, tcp or auto
+    #[arg(long, default_value = "quic")]
+    transport: zabra_quic::Route,
     /// Only these faults
     #[arg(long, value_delimiter = ',')]
     only: Vec<Fault>,

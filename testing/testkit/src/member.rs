@@ -15,22 +15,29 @@ use crate::Cable;
 use crate::wired::WiredTransport;
 
 /// Below the ports that systems hand out unasked, so none is taken while its server is stopped.
-const PORTS: Range<u16> = 10_000..32_000;
+const PORTS: Range<u16> = 10_000..21_000;
+/// A TCP port this far above one of those marks it as taken.
+const MARKER_OFFSET: u16 = 11_000;
 
-/// A UDP port that other ensembles keep off, because its TCP twin is held.
-pub(crate) struct ReservedPort(TcpListener);
+/// A port that other ensembles keep off, because its marker is held.
+pub(crate) struct ReservedPort {
+    address: SocketAddr,
+    _marker: TcpListener,
+}
 
 impl ReservedPort {
     pub fn new() -> Self {
         let reserve = |_| {
-            let address = (Ipv4Addr::LOCALHOST, fastrand::u16(PORTS));
-            TcpListener::bind(address).ok().filter(|_| UdpSocket::bind(address).is_ok())
+            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS)));
+            let _marker = TcpListener::bind((address.ip(), address.port() + MARKER_OFFSET)).ok()?;
+            let is_free = TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok();
+            is_free.then_some(Self { address, _marker })
         };
-        Self(PORTS.into_iter().find_map(reserve).expect("a free loopback port"))
+        PORTS.into_iter().find_map(reserve).expect("a free loopback port")
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.0.local_addr().expect("a bound socket has an address")
+        self.address
     }
 }
 

@@ -1,32 +1,35 @@
 //! Taking callers on one port.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use quinn::crypto::HandshakeTokenKey;
 use quinn::{Endpoint, Incoming, ServerConfig};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 use zabra_core::transport::{Connection, Handshake, Listener};
 
+use super::Refusals;
+use super::door::Door;
+use super::guests::Reception;
+use super::names::check_host;
 use super::tls::ServerTls;
 use crate::connection::{QuicConnection, explain};
-use crate::dial::canonical;
+use crate::dial::{Link, canonical};
 use crate::keyring::Reloading;
 use crate::remote::Probe;
-use crate::tuning::Paths;
+use crate::tuning::{Callers, Paths};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many callers may wait between their handshake on TCP and whoever serves them.
+pub(super) const MAX_ARRIVALS: usize = 64;
 const MAX_WAITING_CALLERS: usize = 4096;
 const MAX_WAITING_BYTES: u64 = 16 << 20;
 const MAX_WAITING_BYTES_EACH: u64 = 16 << 10;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Callers {
-    Clients,
-    Peers,
-}
 
 pub(super) struct Port {
     pub callers: Callers,
@@ -36,16 +39,34 @@ pub(super) struct Port {
     /// Signs the tokens with which callers prove their address.
     pub token_key: Arc<dyn HandshakeTokenKey>,
     pub max_connections: usize,
-    pub has_ca: bool,
+    /// Whether the name in a caller's certificate says who it is.
+    pub certifies_names: bool,
+    /// Whether a caller's certificate must name its host.
+    pub checks_hosts: bool,
+    /// The TCP sockets that are bound and not yet served, and whether each takes only TLS.
+    pub doors: Mutex<Vec<(TcpListener, bool)>>,
+    /// One for each TCP connection.
+    pub slots: Arc<Semaphore>,
+    pub reception: OnceLock<Reception>,
+    pub refusals: Arc<Refusals>,
+    /// Ends the TCP sockets and their native connections.
+    pub closing: CancellationToken,
+    /// The runtime that the port was bound on.
+    pub runtime: tokio::runtime::Handle,
 }
 
 impl Port {
+    pub fn address(&self) -> SocketAddr {
+        self.endpoint.local_addr().expect("a bound socket has an address")
+    }
+
+    pub fn close(&self) {
+        self.endpoint.close(0u32.into(), b"");
+        self.closing.cancel();
+    }
+
     pub fn config(&self, remote: SocketAddr) -> ServerConfig {
-        let tls = self.tls.last();
-        let crypto = match self.callers {
-            Callers::Clients => tls.for_clients,
-            Callers::Peers => tls.for_peers,
-        };
+        let crypto = self.tls.last().accepting(self.callers).quic;
         let mut config = ServerConfig::new(crypto, self.token_key.clone());
         config
             .transport_config(self.paths.to(remote))
@@ -60,7 +81,7 @@ impl Port {
     async fn shake_hands(
         &self,
         connecting: Result<quinn::Connecting, quinn::ConnectionError>,
-    ) -> io::Result<Box<dyn Connection>> {
+    ) -> io::Result<Box<dyn Link>> {
         let connecting = connecting.map_err(|error| explain(&error))?;
         // A socket for each client would be too many, and a session's end does not hang on it.
         let probe = match self.callers {
@@ -73,11 +94,28 @@ impl Port {
         let probe = probe.filter(is_truthful);
         let finished = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await?;
         let connection = finished.map_err(|error| explain(&error))?;
-        let connection = QuicConnection::new(connection, probe.filter(is_truthful), self.has_ca);
-        Ok(Box::new(match self.callers {
-            Callers::Peers => connection.between_servers(),
-            Callers::Clients => connection,
-        }))
+        let probe = probe.filter(is_truthful);
+        Ok(Box::new(QuicConnection::new(connection, probe, self.callers, self.certifies_names)))
+    }
+
+    /// The last step for a caller over either route, which also logs why one is not trusted.
+    async fn vet(
+        &self,
+        caller: SocketAddr,
+        link: impl Future<Output = io::Result<Box<dyn Link>>>,
+    ) -> io::Result<Box<dyn Connection>> {
+        let vetted = async {
+            let link = link.await?;
+            if self.checks_hosts {
+                check_host(&*link, None).await?;
+            }
+            io::Result::Ok(link as Box<dyn Connection>)
+        };
+        vetted.await.inspect_err(|error| {
+            if error.kind() == ErrorKind::PermissionDenied {
+                self.refusals.note(caller, error);
+            }
+        })
     }
 
     /// Refuses callers once full. From half full, a caller must first prove its address, so that
@@ -95,25 +133,49 @@ impl Port {
     }
 }
 
-pub(super) struct PortListener(pub Arc<Port>);
+pub(super) struct PortListener {
+    port: Arc<Port>,
+    over_tcp: tokio::sync::Mutex<mpsc::Receiver<Box<dyn Link>>>,
+}
+
+impl PortListener {
+    pub fn new(port: Arc<Port>) -> Self {
+        let (natives, over_tcp) = mpsc::channel(MAX_ARRIVALS);
+        for (listener, is_tls_only) in port.doors.lock().unwrap().drain(..) {
+            let door = Door::new(port.clone(), is_tls_only, natives.clone());
+            port.runtime
+                .spawn(port.closing.clone().run_until_cancelled_owned(door.serve(listener)));
+        }
+        Self { port, over_tcp: over_tcp.into() }
+    }
+}
 
 #[async_trait]
 impl Listener for PortListener {
     async fn accept(&self) -> Option<Handshake> {
+        let (port, mut over_tcp) = (self.port.clone(), self.over_tcp.lock().await);
         loop {
-            let Some(incoming) = self.0.admit(self.0.endpoint.accept().await?) else { continue };
+            let incoming = tokio::select! {
+                incoming = self.port.endpoint.accept() => incoming?,
+                Some(link) = over_tcp.recv() => {
+                    let caller = link.remote_address();
+                    return Some(Box::pin(async move { port.vet(caller, async { Ok(link) }).await }));
+                }
+            };
+            let Some(incoming) = port.admit(incoming) else { continue };
             // Accepting here, rather than in the handshake, counts it before the next is admitted.
-            let config = self.0.config(incoming.remote_address());
-            let connecting = incoming.accept_with(Arc::new(config));
-            let port = self.0.clone();
-            return Some(Box::pin(async move { port.shake_hands(connecting).await }));
+            let caller = canonical(incoming.remote_address());
+            let connecting = incoming.accept_with(Arc::new(port.config(caller)));
+            return Some(Box::pin(
+                async move { port.vet(caller, port.shake_hands(connecting)).await },
+            ));
         }
     }
 }
 
 impl Drop for PortListener {
     fn drop(&mut self) {
-        self.0.endpoint.close(0u32.into(), b"");
+        self.port.close();
     }
 }
 
@@ -124,7 +186,6 @@ mod tests {
 
     use super::*;
     use crate::Security;
-    use crate::keyring::Keyring;
     use crate::server::PortOptions;
     use crate::socket::bind;
     use crate::tuning::Tuning;
@@ -138,13 +199,13 @@ mod tests {
                 .to(loopback)
         };
         let options = PortOptions::new(ServerId(1), Security::new());
-        let tls = ServerTls::new(Keyring { roots: None, identity: None }, &options).unwrap();
+        let tls = ServerTls::read(&options).unwrap();
         let endpoint = || bind(loopback, EndpointConfig::default()).unwrap().0;
         let (server, client) = (endpoint(), endpoint());
-        let mut accepting = ServerConfig::with_crypto(tls.for_peers);
+        let mut accepting = ServerConfig::with_crypto(tls.accepting(Callers::Peers).quic);
         accepting.transport_config(idle_for(2));
         server.set_server_config(Some(accepting));
-        let mut dialing = ClientConfig::new(tls.to_peers);
+        let mut dialing = ClientConfig::new(tls.to_peers.quic);
         dialing.transport_config(idle_for(3));
 
         let dial = client.connect_with(dialing, server.local_addr().unwrap(), "zabra").unwrap();

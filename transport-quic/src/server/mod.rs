@@ -1,4 +1,4 @@
-//! A server's two UDP ports, and the certificates of an ensemble.
+//! A server's two ports, each on UDP and TCP, and the certificates of an ensemble.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,10 +13,22 @@
 //! ```
 
 mod authority;
+mod door;
+mod guests;
 mod ids;
 mod listener;
+mod names;
+mod options;
 mod ports;
+mod refusals;
+mod stores;
 mod tls;
+mod trust;
 
 pub use authority::{Authority, Issued};
-pub use ports::{PortOptions, Ports};
+pub use guests::{ClientCertificates, Guest, Guests, Stream};
+pub use names::subject_of;
+pub use options::PortOptions;
+pub use ports::Ports;
+pub use refusals::Refusals;
+pub use stores::{Contents, Password, Store, Stores};

@@ -2,25 +2,29 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use quinn::EndpointConfig;
+use quinn::{Endpoint, EndpointConfig};
 use ring::{hkdf, hmac};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
-use zabra_core::ServerId;
 use zabra_core::server::Network;
 use zabra_core::transport::{Connection, Listener, Transport};
 
+use super::guests::Reception;
 use super::ids::TaggedIds;
-use super::listener::{Callers, Port, PortListener};
+use super::listener::{MAX_ARRIVALS, Port, PortListener};
+use super::names::check_host;
 use super::tls::ServerTls;
-use crate::dial::Dialer;
+use super::{Guests, PortOptions, door};
+use crate::dial::{Dialer, host_of};
 use crate::keyring::{RELOAD_INTERVAL, Reloading, read_key};
 use crate::socket::{self, SOCKET_BUFFER_BYTES};
-use crate::tuning::Tuning;
-use crate::{Error, Result, Security};
+use crate::tuning::{Callers, Tuning};
+use crate::{Error, Result, Route};
 
 const FOR_CLIENTS: Tuning =
     Tuning { streams: 1, stream_window: 256 << 10, send_window: 1 << 20, ..Tuning::CLIENT };
@@ -32,78 +36,46 @@ const FOR_PEERS: Tuning = Tuning {
     idle_timeout: Duration::from_secs(10),
 };
 
-const DEFAULT_MAX_CLIENTS: usize = 1 << 16;
 /// Room to tell a client over the limit why, and for connections that are closing.
 const SPARE_CLIENT_CONNECTIONS: usize = 1024;
 const MAX_PEER_CONNECTIONS: usize = 512;
+/// Each takes a file descriptor, and a link takes two.
+const MAX_PEER_SOCKETS: usize = 128;
+/// How often port 0 is asked for a number that is free on TCP too.
+const FREE_PORT_ATTEMPTS: usize = 32;
 /// After a restart every old connection needs a reset, and each is smaller than what it answers.
 const MIN_RESET_GAP: Duration = Duration::ZERO;
 const CLOSE_PATIENCE: Duration = Duration::from_millis(500);
 
-/// Settings for a server's [`Ports`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct PortOptions {
-    pub(super) id: ServerId,
-    pub(super) security: Security,
-    pub(super) requires_client_certificates: bool,
-    max_clients: usize,
-    has_offload: bool,
-}
-
 impl PortOptions {
-    /// Settings for server `id`. With a CA, `security` needs that server's certificate.
-    pub fn new(id: ServerId, security: Security) -> Self {
-        Self {
-            id,
-            security,
-            requires_client_certificates: false,
-            max_clients: DEFAULT_MAX_CLIENTS,
-            has_offload: true,
-        }
-    }
-
-    /// Whether a client must show a certificate from the CA. Default: it may.
-    pub fn require_client_certificates(mut self, is_required: bool) -> Self {
-        self.requires_client_certificates = is_required;
-        self
-    }
-
-    /// The server's `max_connections`. A little past it, callers are refused before any handshake.
-    pub fn max_connections(mut self, limit: usize) -> Self {
-        self.max_clients = limit;
-        self
-    }
-
-    /// As [`Quic::segmentation_offload`](crate::Quic::segmentation_offload).
-    pub fn segmentation_offload(mut self, is_on: bool) -> Self {
-        self.has_offload = is_on;
-        self
-    }
-
     /// Binds the port for clients and the port for peers. Port 0 takes any that is free.
+    /// A TCP port that another program has only draws a warning, unless peers depend on it.
     ///
     /// # Errors
-    /// [`Error::PortInUse`], [`Error::Listen`], [`Error::File`]; [`Error::Setting`] for an address
-    /// beyond loopback without a CA.
+    /// [`Error::PortInUse`], [`Error::Listen`], [`Error::ListenOnTcp`], [`Error::File`];
+    /// [`Error::Setting`] for an address beyond loopback without a CA.
     ///
     /// # Panics
     /// Outside a tokio runtime. Call it on the one that will run the server.
     pub fn bind(self, clients: SocketAddr, peers: SocketAddr) -> Result<Ports> {
-        if let Some(address) = [clients, peers].iter().find(|&&at| !self.security.allows(at)) {
+        let both = [(Callers::Clients, clients), (Callers::Peers, peers)];
+        if let Some((_, address)) = both.iter().find(|(callers, at)| !self.allows(*callers, *at)) {
             return Err(Error::setting(format!(
                 "without a CA a server listens on loopback only, and {address} is not; make \
                  certificates with `zabra init`, or accept the risk with the `insecure` setting \
-                 (in a zoo.cfg, `zabra.insecure=true`)"
+                 (in a zoo.cfg, set `sslQuorum` or `zabra.insecure=true`)"
             )));
         }
-        self.security.warn_if_insecure();
+        if self.peer_stores().is_none() {
+            self.security.warn_if_insecure();
+        }
         let options = self.clone();
-        let tls = Reloading::new(&self.security, move |keys| ServerTls::new(keys, &options))?;
-        let clients = self.bind_port(Callers::Clients, clients, &tls)?;
-        let peers = self.bind_port(Callers::Peers, peers, &tls)?;
+        let tls = Reloading::new(self.files(), move || ServerTls::read(&options))?;
+        let secret = self.lasting_secret()?;
+        let clients = self.bind_port(Callers::Clients, clients, &tls, &secret)?;
+        let peers = self.bind_port(Callers::Peers, peers, &tls, &secret)?;
         let mut reloader = JoinSet::new();
-        if self.security.certificate_and_key.is_some() {
+        if !self.files().is_empty() {
             reloader.spawn(async move {
                 loop {
                     tokio::time::sleep(RELOAD_INTERVAL / 4).await;
@@ -111,7 +83,7 @@ impl PortOptions {
                 }
             });
         }
-        Ok(Ports { clients, peers, security: self.security, reloader: Arc::new(reloader) })
+        Ok(Ports { clients, peers, options: Arc::new(self), reloader: Arc::new(reloader) })
     }
 
     fn bind_port(
@@ -119,6 +91,7 @@ impl PortOptions {
         callers: Callers,
         address: SocketAddr,
         tls: &Arc<Reloading<ServerTls>>,
+        secret: &hmac::Key,
     ) -> Result<Arc<Port>> {
         let (label, tuning, max_connections) = match callers {
             Callers::Clients => {
@@ -126,18 +99,28 @@ impl PortOptions {
             }
             Callers::Peers => ("peers", FOR_PEERS, MAX_PEER_CONNECTIONS),
         };
-        let secret = self.lasting_secret()?;
-        let derive = |purpose: &str| hmac::sign(&secret, format!("{label} {purpose}").as_bytes());
+        let derive = |purpose: &str| hmac::sign(secret, format!("{label} {purpose}").as_bytes());
         let key_for = |purpose| hmac::Key::new(hmac::HMAC_SHA256, derive(purpose).as_ref());
         let ids = TaggedIds(key_for("connection ids"));
         let mut config = EndpointConfig::new(Arc::new(key_for("resets")));
         config.min_reset_interval(MIN_RESET_GAP).cid_generator(move || Box::new(ids.clone()));
 
-        let (endpoint, granted) =
-            socket::bind(address, config).map_err(|cause| match cause.kind() {
-                io::ErrorKind::AddrInUse => Error::PortInUse { address },
-                _ => Error::Listen { address, cause },
-            })?;
+        let (endpoint, granted, tcp) = bind_both(address, &config)?;
+        let tcp = match tcp {
+            Ok(listener) => Some((listener, false)),
+            Err(cause) if callers == Callers::Peers && self.peer_route == Route::Tcp => {
+                return Err(Error::ListenOnTcp { address, cause });
+            }
+            Err(cause) => {
+                tracing::warn!(%address, %cause, "cannot listen on TCP, so this port has only QUIC");
+                None
+            }
+        };
+        let max_sockets = match callers {
+            Callers::Clients => max_connections.min(self.max_client_sockets),
+            Callers::Peers => MAX_PEER_SOCKETS,
+        };
+        let has_peer_stores = callers == Callers::Peers && self.peer_stores().is_some();
         if granted < SOCKET_BUFFER_BYTES && !address.ip().is_loopback() {
             tracing::warn!(
                 %address,
@@ -157,7 +140,14 @@ impl PortOptions {
                 derive("tokens").as_ref(),
             )),
             max_connections,
-            has_ca: self.security.ca.is_some(),
+            certifies_names: self.verifies(callers) && !has_peer_stores,
+            checks_hosts: callers == Callers::Peers && self.checks_peer_hosts(),
+            doors: Mutex::new(tcp.into_iter().collect()),
+            slots: Arc::new(Semaphore::new(max_sockets.min(Semaphore::MAX_PERMITS))),
+            reception: OnceLock::new(),
+            refusals: Arc::default(),
+            closing: Default::default(),
+            runtime: tokio::runtime::Handle::current(),
         };
         port.endpoint.set_server_config(Some(port.config(address)));
         Ok(Arc::new(port))
@@ -170,7 +160,30 @@ impl PortOptions {
         if let Some((_, key)) = &self.security.certificate_and_key {
             material.extend_from_slice(read_key(key)?.secret_der());
         }
+        for stores in self.client_stores.iter().chain(self.peer_stores()) {
+            material.extend_from_slice(stores.keys.key()?.1.secret_der());
+        }
         Ok(hmac::Key::new(hmac::HMAC_SHA256, &material))
+    }
+}
+
+/// The UDP endpoint and its receive buffer's size, and the TCP port of the same number.
+fn bind_both(
+    address: SocketAddr,
+    config: &EndpointConfig,
+) -> Result<(Endpoint, usize, io::Result<TcpListener>)> {
+    let mut attempts_left = if address.port() == 0 { FREE_PORT_ATTEMPTS } else { 1 };
+    loop {
+        let (endpoint, granted) =
+            socket::bind(address, config.clone()).map_err(|cause| match cause.kind() {
+                io::ErrorKind::AddrInUse => Error::PortInUse { address },
+                _ => Error::Listen { address, cause },
+            })?;
+        let tcp = endpoint.local_addr().and_then(door::listen);
+        attempts_left -= 1;
+        if tcp.is_ok() || attempts_left == 0 {
+            return Ok((endpoint, granted, tcp));
+        }
     }
 }
 
@@ -183,7 +196,7 @@ impl PortOptions {
 pub struct Ports {
     clients: Arc<Port>,
     peers: Arc<Port>,
-    security: Security,
+    options: Arc<PortOptions>,
     #[expect(dead_code, reason = "dropping it stops the task")]
     reloader: Arc<JoinSet<()>>,
 }
@@ -191,12 +204,38 @@ pub struct Ports {
 impl Ports {
     /// Where clients reach this server.
     pub fn client_address(&self) -> SocketAddr {
-        self.clients.endpoint.local_addr().expect("a bound socket has an address")
+        self.clients.address()
     }
 
     /// Where peers reach this server.
     pub fn peer_address(&self) -> SocketAddr {
-        self.peers.endpoint.local_addr().expect("a bound socket has an address")
+        self.peers.address()
+    }
+
+    /// Also takes callers of another protocol on the client port's TCP side: on TLS, and with
+    /// `allows_plain_text` without it. `secure` is a further address, which takes only TLS.
+    /// Call it once, on the ports' runtime and before [`Ports::client_listener`].
+    ///
+    /// # Errors
+    /// [`Error::ListenOnTcp`].
+    pub fn guests(&self, allows_plain_text: bool, secure: Option<SocketAddr>) -> Result<Guests> {
+        let listen =
+            |address| door::listen(address).map_err(|cause| Error::ListenOnTcp { address, cause });
+        let mut doors = self.clients.doors.lock().unwrap();
+        if doors.is_empty() && (allows_plain_text || secure.is_some()) {
+            doors.push((listen(self.client_address())?, false));
+        }
+        if let Some(address) = secure.filter(|&address| address != self.client_address()) {
+            doors.push((listen(address)?, true));
+        }
+        let (sender, arrivals) = mpsc::channel(MAX_ARRIVALS);
+        self.clients.reception.get_or_init(|| Reception { arrivals: sender, allows_plain_text });
+        Ok(Guests {
+            arrivals,
+            refusals: self.clients.refusals.clone(),
+            port: self.client_address().port(),
+            secure_port: secure.map(|address| address.port()),
+        })
     }
 
     /// Both listeners and the peer transport, to start a server on.
@@ -210,12 +249,12 @@ impl Ports {
 
     /// Takes clients.
     pub fn client_listener(&self) -> Box<dyn Listener> {
-        Box::new(PortListener(self.clients.clone()))
+        Box::new(PortListener::new(self.clients.clone()))
     }
 
     /// Takes peers.
     pub fn peer_listener(&self) -> Box<dyn Listener> {
-        Box::new(PortListener(self.peers.clone()))
+        Box::new(PortListener::new(self.peers.clone()))
     }
 
     /// Dials peers, from the peer port, so that they can probe it in turn.
@@ -226,8 +265,8 @@ impl Ports {
     /// Closes every connection, and waits up to half a second for the other sides to be told.
     pub async fn close(self) {
         let (clients, peers) = (&self.clients.endpoint, &self.peers.endpoint);
-        clients.close(0u32.into(), b"");
-        peers.close(0u32.into(), b"");
+        self.clients.close();
+        self.peers.close();
         let told = async { tokio::join!(clients.wait_idle(), peers.wait_idle()) };
         let _ = tokio::time::timeout(CLOSE_PATIENCE, told).await;
     }
@@ -238,9 +277,22 @@ struct PeerTransport(Ports);
 #[async_trait]
 impl Transport for PeerTransport {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
-        let Ports { peers, security, .. } = &self.0;
-        let dialer = Dialer { security, tls: peers.tls.last().to_peers, paths: &peers.paths };
-        let connection = dialer.dial(address, |_| Ok(peers.endpoint.clone())).await?;
-        Ok(Box::new(connection.between_servers()))
+        let Ports { peers, options, .. } = &self.0;
+        let dialer = Dialer {
+            callers: Callers::Peers,
+            route: options.peer_route,
+            tls: peers.tls.last().to_peers,
+            paths: &peers.paths,
+            is_loopback_only: options.security.is_loopback_only()
+                && options.peer_stores().is_none(),
+            certifies_names: peers.certifies_names,
+            source: Some(peers.address().ip()).filter(|source| !source.is_unspecified()),
+            endpoint_for: &|_| Ok(peers.endpoint.clone()),
+        };
+        let link = dialer.dial(address).await?;
+        if peers.checks_hosts {
+            check_host(&*link, Some(host_of(address))).await?;
+        }
+        Ok(link)
     }
 }

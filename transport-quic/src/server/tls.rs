@@ -2,72 +2,171 @@
 
 use std::sync::Arc;
 
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use quinn::crypto::rustls::QuicServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::UnixTime;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, SignatureScheme};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ServerConfig, SupportedProtocolVersion};
 use zabra_core::transport::peer_name;
 
-use super::PortOptions;
 use super::authority::new_key;
-use crate::keyring::Keyring;
-use crate::tuning::CLIENT_PROTOCOL;
-use crate::verify::{PROVIDER, name_in, verify_server};
+use super::options::NativeClients;
+use super::trust::Trust;
+use super::{ClientCertificates, PortOptions, Stores};
+use crate::keyring::{Dialing, Keyring};
+use crate::tuning::Callers;
+use crate::verify::{PROVIDER, name_in};
 use crate::{Error, Result};
 
-/// The ALPN name of the protocol between servers, which carries its version.
-pub(super) const PEER_PROTOCOL: &[u8] = b"zabra-peer/1";
+/// TLS for native callers, over each route.
+#[derive(Clone)]
+pub(super) struct Accepting {
+    pub quic: Arc<QuicServerConfig>,
+    pub tcp: Arc<ServerConfig>,
+}
 
 #[derive(Clone)]
 pub(super) struct ServerTls {
-    pub for_clients: Arc<QuicServerConfig>,
-    pub for_peers: Arc<QuicServerConfig>,
-    pub to_peers: Arc<QuicClientConfig>,
+    for_clients: Accepting,
+    for_peers: Accepting,
+    pub to_peers: Dialing,
+    pub for_guests: Option<Arc<ServerConfig>>,
+    /// Whether guests' certificates come from the CA of the native clients.
+    pub names_guests: bool,
 }
 
-impl ServerTls {
-    pub fn new(keyring: Keyring, options: &PortOptions) -> Result<Self> {
-        let (clients, peers) = match &keyring.roots {
-            Some(roots) => {
-                check_own_certificate(&keyring, roots, options)?;
-                verifiers(roots, options.requires_client_certificates)?
-            }
-            None if options.requires_client_certificates => {
+/// What a port shows, and whom it trusts.
+#[derive(Clone)]
+struct Side {
+    identity: Arc<CertifiedKey>,
+    trust: Option<Trust>,
+}
+
+impl Side {
+    fn read(stores: &Stores) -> Result<Self> {
+        let trusted = stores.trusted.as_ref().map(|store| store.trusted()).transpose()?;
+        Ok(Self { identity: stores.keys.identity()?, trust: trusted.map(Trust::in_store) })
+    }
+
+    fn asking(mut self, certificates: ClientCertificates) -> Result<Self> {
+        self.trust = match (certificates, self.trust) {
+            (ClientCertificates::Required, None) => {
                 return Err(Error::setting("requiring client certificates takes a CA; set one"));
             }
-            None => {
-                (WebPkiClientVerifier::no_client_auth(), WebPkiClientVerifier::no_client_auth())
-            }
+            (ClientCertificates::Ignored, _) | (_, None) => None,
+            (_, Some(trust)) => Some(trust.optional(certificates == ClientCertificates::Optional)),
         };
-        let identity = keyring.identity.clone().map_or_else(self_signed, Ok)?;
-        Ok(Self {
-            for_clients: accepting(identity.clone(), clients, CLIENT_PROTOCOL)?,
-            for_peers: accepting(identity, peers, PEER_PROTOCOL)?,
-            to_peers: keyring.dialing(PEER_PROTOCOL)?,
+        Ok(self)
+    }
+
+    /// Sessions are never resumed: every caller meets the current CA, and none can send early data.
+    fn config(
+        self,
+        provider: Arc<CryptoProvider>,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> Result<ServerConfig, rustls::Error> {
+        let verifier = self.trust.map_or_else(WebPkiClientVerifier::no_client_auth, |trust| {
+            Arc::new(trust) as Arc<dyn ClientCertVerifier>
+        });
+        let mut tls = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(self.identity)));
+        tls.session_storage = Arc::new(NoServerSessionStorage {});
+        tls.send_tls13_tickets = 0;
+        Ok(tls)
+    }
+
+    fn for_natives(self, callers: Callers) -> Result<Accepting> {
+        let mut tls = self.config(PROVIDER.clone(), &[&TLS13]).map_err(Error::setting)?;
+        tls.alpn_protocols = vec![callers.protocol().to_vec()];
+        let tcp = Arc::new(tls);
+        Ok(Accepting { quic: Arc::new(tcp.clone().try_into().map_err(Error::setting)?), tcp })
+    }
+
+    /// Other clients than zabra's need the library's whole choice of suites and key exchanges.
+    fn for_guests(self, stores: Option<&Stores>) -> Result<Arc<ServerConfig>> {
+        let allows = |list: Option<&Vec<String>>, name: &str| {
+            list.is_none_or(|list| {
+                list.is_empty() || list.iter().any(|it| it.eq_ignore_ascii_case(name))
+            })
+        };
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.cipher_suites.retain(|suite| {
+            let name = format!("{:?}", suite.suite()).replace("TLS13_", "TLS_");
+            allows(stores.map(|stores| &stores.suites), &name)
+        });
+        let versions: Vec<_> = [("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)]
+            .into_iter()
+            .filter(|(name, _)| allows(stores.map(|stores| &stores.versions), name))
+            .map(|(_, version)| version)
+            .collect();
+        self.config(Arc::new(provider), &versions).map(Arc::new).map_err(|_| {
+            Error::setting(
+                "`ssl.enabledProtocols` and `ssl.ciphersuites` leave nothing that zabra has; allow \
+                 TLSv1.3, or TLSv1.2 with ECDHE and AES-GCM or ChaCha20",
+            )
         })
     }
 }
 
-type Verifier = Arc<dyn ClientCertVerifier>;
+impl ServerTls {
+    pub fn read(options: &PortOptions) -> Result<Self> {
+        let keyring = Keyring::read(&options.security)?;
+        let trust = keyring.roots.clone().map(Trust::in_authorities);
+        if let Some(trust) = &trust {
+            check_own_certificate(&keyring, trust, options)?;
+        }
+        let own = Side { identity: keyring.identity.clone().map_or_else(self_signed, Ok)?, trust };
+        let of_clients = options.client_stores.as_ref().map(Side::read).transpose()?;
+        let of_peers = options.peer_stores().map(Side::read).transpose()?;
 
-/// The verifiers of the client port and of the peer port.
-fn verifiers(roots: &Arc<RootCertStore>, is_required: bool) -> Result<(Verifier, Verifier)> {
-    let strict = WebPkiClientVerifier::builder_with_provider(roots.clone(), PROVIDER.clone());
-    let clients = if is_required { strict.clone() } else { strict.clone().allow_unauthenticated() };
-    let peers =
-        PeerVerifier { roots: roots.clone(), inner: strict.build().map_err(Error::setting)? };
-    Ok((clients.build().map_err(Error::setting)?, Arc::new(peers)))
+        let (peers, to_peers) = match of_peers.clone() {
+            Some(Side { identity, trust }) => {
+                let trust = trust.unwrap_or_default();
+                let verifier = Arc::new(trust.clone());
+                let dialing = Dialing::new(verifier, Some(identity.clone()), Callers::Peers)?;
+                (Side { identity, trust: Some(trust) }, dialing)
+            }
+            None => {
+                let trust = own.trust.clone().map(Trust::for_servers);
+                (Side { trust, ..own.clone() }, keyring.dialing(Callers::Peers)?)
+            }
+        };
+        let stored = of_clients.clone().or(of_peers).filter(|_| own.trust.is_none());
+        let clients = stored.unwrap_or_else(|| own.clone());
+        let clients = match options.native_clients {
+            NativeClients::Anyone => clients.asking(ClientCertificates::Optional)?,
+            NativeClients::Certified => clients.asking(ClientCertificates::Required)?,
+            NativeClients::Nobody => Side { trust: Some(Trust::default()), ..clients },
+        };
+        let names_guests = of_clients.is_none();
+        let for_guests = of_clients.or(keyring.identity.is_some().then_some(own)).map(|side| {
+            side.asking(options.guest_certificates)?.for_guests(options.client_stores.as_ref())
+        });
+        Ok(Self {
+            for_clients: clients.for_natives(Callers::Clients)?,
+            for_peers: peers.for_natives(Callers::Peers)?,
+            to_peers,
+            for_guests: for_guests.transpose()?,
+            names_guests,
+        })
+    }
+
+    pub fn accepting(&self, callers: Callers) -> Accepting {
+        match callers {
+            Callers::Clients => self.for_clients.clone(),
+            Callers::Peers => self.for_peers.clone(),
+        }
+    }
 }
 
 /// A server that its peers would reject should say so itself, rather than wait for ever.
-fn check_own_certificate(
-    keyring: &Keyring,
-    roots: &Arc<RootCertStore>,
-    options: &PortOptions,
-) -> Result<()> {
+fn check_own_certificate(keyring: &Keyring, trust: &Trust, options: &PortOptions) -> Result<()> {
     let (Some(identity), Some((path, _))) =
         (&keyring.identity, &options.security.certificate_and_key)
     else {
@@ -80,7 +179,7 @@ fn check_own_certificate(
         let reason = format!("it names {found:?}; server {id} needs one that names {wanted:?}");
         return Err(Error::file(path, reason));
     }
-    let (_, peers) = verifiers(roots, true)?;
+    let peers = trust.clone().for_servers();
     peers.verify_client_cert(own, intermediates, UnixTime::now()).map(drop).map_err(|error| {
         let remedy = "use a current one from the CA, for both server and client authentication";
         Error::file(path, format!("{error}; {remedy}"))
@@ -94,66 +193,4 @@ fn self_signed() -> Result<Arc<CertifiedKey>> {
         rcgen::CertificateParams::default().self_signed(&key).map_err(Error::setting)?;
     let identity = CertifiedKey::from_der(vec![certificate.into()], key.into(), &PROVIDER);
     Ok(Arc::new(identity.map_err(Error::setting)?))
-}
-
-/// Sessions are never resumed: every caller meets the current CA, and none can send early data.
-fn accepting(
-    identity: Arc<CertifiedKey>,
-    verifier: Verifier,
-    protocol: &[u8],
-) -> Result<Arc<QuicServerConfig>> {
-    let mut tls = rustls::ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(Error::setting)?
-        .with_client_cert_verifier(verifier)
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-    tls.alpn_protocols = vec![protocol.to_vec()];
-    tls.session_storage = Arc::new(NoServerSessionStorage {});
-    tls.send_tls13_tickets = 0;
-    Ok(Arc::new(tls.try_into().map_err(Error::setting)?))
-}
-
-/// Lets in only callers whose certificate is also good for a server.
-#[derive(Debug)]
-struct PeerVerifier {
-    roots: Arc<RootCertStore>,
-    inner: Verifier,
-}
-
-impl ClientCertVerifier for PeerVerifier {
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        now: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        verify_server(&self.roots, certificate, intermediates, now)?;
-        self.inner.verify_client_cert(certificate, intermediates, now)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.inner.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.inner.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.inner.supported_verify_schemes()
-    }
 }

@@ -2,34 +2,21 @@
 
 use std::io::ErrorKind;
 use std::net::UdpSocket;
-use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use zabra_core::transport::{Transport, Writer};
-use zabra_quic::{Error, Quic, Security};
+use zabra_core::transport::Transport;
+use zabra_quic::{Error, Route, Security};
 
 use crate::support::*;
-
-/// How long a write must make no progress to count as blocked.
-const STALL: Duration = Duration::from_millis(500);
-
-async fn bytes_taken_until_blocked(writer: &mut Writer) -> usize {
-    let (chunk, mut taken) = (vec![7; 64 << 10], 0);
-    while let Ok(written) = timeout(STALL, writer.write(&chunk)).await {
-        taken += written.unwrap();
-        assert!(taken < 64 << 20, "nothing bounds the stream");
-    }
-    taken
-}
 
 #[tokio::test]
 async fn a_host_name_is_looked_up() {
     let ports = bind(1, Security::new());
     echo(ports.client_listener());
     let address = format!("localhost:{}", ports.client_address().port());
-    let quic = Quic::new().unwrap();
+    let quic = only(Route::Quic, Security::new());
     // Each dial takes the host's addresses in another order.
     for _ in 0..8 {
         round_trip(&*soon(quic.connect(&address)).await.unwrap(), b"hello").await.unwrap();
@@ -38,7 +25,7 @@ async fn a_host_name_is_looked_up() {
 
 #[tokio::test]
 async fn a_malformed_address_is_explained() {
-    let error = Quic::new().unwrap().connect("127.0.0.1").await.err().unwrap();
+    let error = only(Route::Quic, Security::new()).connect("127.0.0.1").await.err().unwrap();
     assert!(error.to_string().contains("127.0.0.1:2181"), "{error}");
 }
 
@@ -48,7 +35,7 @@ async fn a_closed_port_is_refused_and_a_later_dial_gets_through() {
         let gone = Process::plain();
         (gone.clients, gone.peers)
     };
-    let quic = Quic::new().unwrap();
+    let quic = only(Route::Quic, Security::new());
     assert_eq!(call(&quic, clients).await.err().unwrap().kind(), ErrorKind::ConnectionRefused);
     let _server = Process::start(options(1, Security::new()), clients, peers);
     call(&quic, clients).await.unwrap();
@@ -57,7 +44,8 @@ async fn a_closed_port_is_refused_and_a_later_dial_gets_through() {
 #[tokio::test]
 async fn a_silent_port_is_not_taken_for_a_closed_one() {
     let silent = UdpSocket::bind(any_port()).unwrap();
-    let (quic, address) = (Quic::new().unwrap(), silent.local_addr().unwrap().to_string());
+    let (quic, address) =
+        (only(Route::Quic, Security::new()), silent.local_addr().unwrap().to_string());
     assert!(timeout(STALL, quic.connect(&address)).await.is_err());
 }
 
@@ -90,7 +78,8 @@ async fn a_probe_finds_a_killed_peer_and_leaves_the_other_links_alone() {
 async fn a_planned_stop_tells_the_other_side() {
     let ports = bind(1, Security::new());
     echo(ports.client_listener());
-    let connection = call(&Quic::new().unwrap(), ports.client_address()).await.unwrap();
+    let connection =
+        call(&only(Route::Quic, Security::new()), ports.client_address()).await.unwrap();
     ports.close().await;
     let error = soon(connection.accept()).await.err().unwrap();
     assert_eq!(error.to_string(), "it closed the connection");
@@ -101,8 +90,7 @@ async fn a_restarted_server_resets_all_its_old_connections() {
     let ca = Ca::new();
     for (of_server, of_client) in [(Security::new(), Security::new()), (ca.server(1), ca.trust())] {
         let server = Process::start(options(1, of_server.clone()), lonely_port(), lonely_port());
-        let (quic, clients, peers) =
-            (Quic::with_security(of_client).unwrap(), server.clients, server.peers);
+        let (quic, clients, peers) = (only(Route::Quic, of_client), server.clients, server.peers);
         let mut links = Vec::new();
         for _ in 0..100 {
             let connection = soon(quic.connect(&clients.to_string())).await.unwrap();
@@ -158,7 +146,7 @@ async fn stalled_bulk_streams_hold_up_no_heartbeat_and_lose_nothing() {
 #[tokio::test]
 async fn a_client_gets_one_stream_and_a_bounded_window() {
     let ports = bind(1, Security::new());
-    let (listener, quic) = (ports.client_listener(), Quic::new().unwrap());
+    let (listener, quic) = (ports.client_listener(), only(Route::Quic, Security::new()));
     let address = ports.client_address().to_string();
     let accept = async { listener.accept().await.unwrap().await };
     let (dialed, accepted) = tokio::try_join!(quic.connect(&address), accept).unwrap();
@@ -186,7 +174,7 @@ async fn a_crowd_shares_one_socket_and_is_refused_past_the_limit() {
     let mut dials = JoinSet::new();
     for _ in 0..1100 {
         let address = address.clone();
-        dials.spawn(async move { Quic::new().unwrap().connect(&address).await });
+        dials.spawn(async move { only(Route::Quic, Security::new()).connect(&address).await });
     }
     let dials = soon(dials.join_all()).await;
     let refusals: Vec<_> = dials.iter().filter_map(|dial| dial.as_ref().err()).collect();
@@ -201,7 +189,7 @@ async fn a_crowd_shares_one_socket_and_is_refused_past_the_limit() {
 
 #[test]
 fn one_transport_serves_one_runtime_after_another() {
-    let (server, quic) = (Process::plain(), Quic::new().unwrap());
+    let (server, quic) = (Process::plain(), only(Route::Quic, Security::new()));
     for _ in 0..2 {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async { call(&quic, server.clients).await.map(drop) }).unwrap();

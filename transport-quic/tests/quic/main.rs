@@ -2,5 +2,7 @@
 
 mod links;
 mod loss;
+mod stores;
 mod support;
+mod tcp;
 mod trust;

@@ -9,9 +9,21 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use zabra_core::ServerId;
-use zabra_core::transport::{Connection, Listener, Transport};
-use zabra_quic::Security;
+use zabra_core::transport::{Connection, Listener, Transport, Writer};
 use zabra_quic::server::{Authority, Issued, PortOptions, Ports};
+use zabra_quic::{Quic, Route, Security};
+
+/// How long a write must make no progress to count as blocked.
+pub const STALL: Duration = Duration::from_millis(500);
+
+pub async fn bytes_taken_until_blocked(writer: &mut Writer) -> usize {
+    let (chunk, mut taken) = (vec![7; 64 << 10], 0);
+    while let Ok(written) = tokio::time::timeout(STALL, writer.write(&chunk)).await {
+        taken += written.unwrap();
+        assert!(taken < 64 << 20, "nothing bounds the stream");
+    }
+    taken
+}
 
 pub fn any_port() -> SocketAddr {
     ([127, 0, 0, 1], 0).into()
@@ -32,6 +44,10 @@ pub fn lonely_port() -> SocketAddr {
 
 pub fn options(id: u64, security: Security) -> PortOptions {
     PortOptions::new(ServerId(id), security)
+}
+
+pub fn only(route: Route, security: Security) -> Quic {
+    Quic::with_security(security).unwrap().route(route)
 }
 
 pub fn bind(id: u64, security: Security) -> Ports {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use zabra_core::protocol::Farewell;
 use zabra_core::server::{Caller, Dialect};
+use zabra_quic::server::{Guest, Stream};
 
 use super::census::Ticket;
+use super::gate::Gate;
 use super::words::Word;
 use super::{Port, relay};
 use crate::jute::Malformed;
@@ -46,8 +47,8 @@ enum Opening {
     Connect(Connect),
 }
 
-pub(super) async fn run(mut stream: TcpStream, ticket: Ticket, port: Arc<Port>) {
-    let ended = converse(&mut stream, &ticket, &port).await;
+pub(super) async fn run(mut guest: Guest, ticket: Ticket, port: Arc<Port>) {
+    let ended = converse(&mut guest, &ticket, &port).await;
     let (client, session) = {
         let visitor = ticket.visitor();
         (visitor.address, visitor.session)
@@ -61,13 +62,15 @@ pub(super) async fn run(mut stream: TcpStream, ticket: Ticket, port: Arc<Port>) 
         (Err(cause), _) => tracing::debug!(%client, "a ZooKeeper connection ended: {cause}"),
     }
     // Closing a socket with unread input resets it, which can cost the client its last answer.
-    if stream.shutdown().await.is_ok() {
-        let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
-    }
+    let parting = async {
+        guest.stream.shutdown().await?;
+        tokio::io::copy(&mut guest.stream, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(LINGER, parting).await;
 }
 
-async fn converse(stream: &mut TcpStream, ticket: &Ticket, port: &Port) -> Result<(), Hangup> {
-    stream.set_nodelay(true)?;
+async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(), Hangup> {
+    let stream = &mut *guest.stream;
     let mut input = Vec::new();
     let opening = timeout(OPENING_TIMEOUT, read_opening(stream, &mut input)).await??;
     ticket.visitor().traffic.received += 1;
@@ -78,7 +81,7 @@ async fn converse(stream: &mut TcpStream, ticket: &Ticket, port: &Port) -> Resul
             return send_first(stream, ticket, answer.as_bytes()).await;
         }
     };
-    let address = ticket.visitor().address.ip();
+    let address = guest.address.ip();
     let dialect = Dialect::ZooKeeper { seen: connect.seen };
     let attached = match connect.hello.clone() {
         Some(hello) => {
@@ -93,14 +96,24 @@ async fn converse(stream: &mut TcpStream, ticket: &Ticket, port: &Port) -> Resul
         Err(farewell) => return Err(farewell.into()),
     };
     ticket.visitor().session = Some((welcome.session, welcome.timeout_ms));
+    let mut gate = Gate::new(port, guest.address);
+    let names = guest.subject.take().into_iter().chain(guest.certified_name.take());
+    gate.certify(names.collect(), &submitter)?;
     send_first(stream, ticket, &connect.answer(Some(&welcome))).await?;
     let encoder = wire::Encoder::new(connect.seen, &port.config.membership);
     let patience = Duration::from_millis(welcome.timeout_ms.into());
-    relay::run(stream, input, submitter, responses, encoder, patience, ticket).await
+    relay::run(
+        stream,
+        relay::Inbound { input, gate, submitter, ticket },
+        responses,
+        encoder,
+        patience,
+    )
+    .await
 }
 
 /// Leaves in `input` whatever the client sent after its first packet.
-async fn read_opening(stream: &mut TcpStream, input: &mut Vec<u8>) -> Result<Opening, Hangup> {
+async fn read_opening(stream: &mut dyn Stream, input: &mut Vec<u8>) -> Result<Opening, Hangup> {
     loop {
         if let Some(word) = input.first_chunk().and_then(Word::recognise) {
             return Ok(Opening::Word(word));
@@ -117,8 +130,12 @@ async fn read_opening(stream: &mut TcpStream, input: &mut Vec<u8>) -> Result<Ope
     }
 }
 
-async fn send_first(stream: &mut TcpStream, ticket: &Ticket, bytes: &[u8]) -> Result<(), Hangup> {
-    timeout(OPENING_TIMEOUT, stream.write_all(bytes)).await??;
+async fn send_first(stream: &mut dyn Stream, ticket: &Ticket, bytes: &[u8]) -> Result<(), Hangup> {
+    let send = async {
+        stream.write_all(bytes).await?;
+        stream.flush().await
+    };
+    timeout(OPENING_TIMEOUT, send).await??;
     ticket.visitor().traffic.sent += 1;
     Ok(())
 }

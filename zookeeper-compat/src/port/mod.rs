@@ -1,26 +1,24 @@
-//! The TCP port on which a server speaks ZooKeeper's protocol.
+//! The front end that speaks ZooKeeper's protocol, to the guests of the client port.
 
 mod census;
 mod connection;
+mod gate;
 mod relay;
 mod words;
 
-use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use zabra_core::Identity;
 use zabra_core::server::{ServerConfig, ServerHandle};
+use zabra_quic::server::{Guests, Ports, Refusals};
 
 use self::census::Census;
+pub use self::gate::Scheme;
 pub use self::words::Whitelist;
-
-/// How long to wait after `accept` fails, as it does while file descriptors are used up.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// A flood of refused connections gets one warning in this time.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+use crate::sasl::{Mechanism, SaslConfig, SaslError};
 
 /// The settings that only the ZooKeeper port has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +33,18 @@ pub struct PortConfig {
     /// The content of `/zookeeper/config`, and the membership that `conf` reports. Clients such
     /// as Curator connect to the client addresses that they find in it.
     pub membership: String,
+    /// Whether clients may do without TLS.
+    pub allows_plain_text: bool,
+    /// A further address, which takes only TLS.
+    pub secure_listen: Option<SocketAddr>,
+    /// The users or the Kerberos key.
+    pub sasl: SaslConfig,
+    /// A client must log in by one of these, if there are any.
+    pub required_logins: Vec<Scheme>,
+    /// Whether a client whose SASL login fails stays, without that identity.
+    pub keeps_failed_logins: bool,
+    /// The `sasl` and `x509` identities that pass every ACL.
+    pub superusers: Vec<Identity>,
 }
 
 impl Default for PortConfig {
@@ -44,6 +54,12 @@ impl Default for PortConfig {
             whitelist: Whitelist::default(),
             tick: Duration::from_secs(3),
             membership: String::new(),
+            allows_plain_text: true,
+            secure_listen: None,
+            sasl: SaslConfig::default(),
+            required_logins: Vec::new(),
+            keeps_failed_logins: false,
+            superusers: Vec::new(),
         }
     }
 }
@@ -54,57 +70,86 @@ struct Port {
     server_config: ServerConfig,
     config: PortConfig,
     number: u16,
+    secure_number: Option<u16>,
+    sasl: Option<Mechanism>,
+    refusals: Arc<Refusals>,
     census: Arc<Census>,
     started: Instant,
 }
 
-/// Serves ZooKeeper's clients from `server`, which was started with `server_config`.
-///
-/// # Cancel safety
-/// It never returns. Dropping it closes the listener and every connection; their sessions live
-/// on until they time out.
-pub async fn serve(
-    listener: TcpListener,
-    server: ServerHandle,
-    server_config: ServerConfig,
+/// Why ZooKeeper's clients cannot be served.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FrontError {
+    /// A TCP port cannot be had.
+    #[error(transparent)]
+    Listen(#[from] zabra_quic::Error),
+    /// The JAAS file or the keytab cannot be used.
+    #[error(transparent)]
+    Sasl(#[from] SaslError),
+    /// No client could log in.
+    #[error(
+        "clients must log in with SASL, but there is no JAAS file; name it with --jaas, or in a \
+         zoo.cfg with `java.security.auth.login.config`"
+    )]
+    NoJaas,
+}
+
+/// The front end, with its ports and its users, before its server has started.
+pub struct Front {
+    guests: Guests,
+    sasl: Option<Mechanism>,
     config: PortConfig,
-) -> Infallible {
-    let port = Arc::new(Port {
-        server,
-        server_config,
-        config,
-        number: listener.local_addr().map_or(0, |address| address.port()),
-        census: Arc::default(),
-        started: Instant::now(),
-    });
-    let mut connections = JoinSet::new();
-    let mut quiet_until = Instant::now();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            Some(_) = connections.join_next() => continue,
-        };
-        let trouble = match accepted {
-            Ok((stream, mut address)) => {
-                // On a dual-stack socket, `ip` ACLs must see an IPv4 client as one.
-                address.set_ip(address.ip().to_canonical());
-                let in_all = port.server_config.limits.max_connections;
-                match port.census.admit(address, in_all, port.config.max_connections_per_address) {
-                    Ok(ticket) => {
-                        connections.spawn(connection::run(stream, ticket, port.clone()));
-                        continue;
-                    }
-                    Err(crowded) => format!("refused the ZooKeeper client {address}: {crowded}"),
-                }
+}
+
+impl Front {
+    /// Takes the guests of `ports`. Call it on their runtime.
+    ///
+    /// # Errors
+    /// See [`FrontError`].
+    pub fn open(ports: &Ports, config: PortConfig) -> Result<Self, FrontError> {
+        let sasl = config.sasl.load()?;
+        if sasl.is_none() && config.required_logins == [Scheme::Sasl] {
+            return Err(FrontError::NoJaas);
+        }
+        Ok(Self {
+            guests: ports.guests(config.allows_plain_text, config.secure_listen)?,
+            sasl,
+            config,
+        })
+    }
+
+    /// Serves ZooKeeper's clients from `server`, which was started with `server_config`.
+    ///
+    /// # Cancel safety
+    /// Dropping it closes every connection; their sessions live on until they time out.
+    pub async fn serve(self, server: ServerHandle, server_config: ServerConfig) {
+        let Self { guests: Guests { mut arrivals, refusals, port, secure_port, .. }, sasl, config } =
+            self;
+        let port = Arc::new(Port {
+            server,
+            server_config,
+            config,
+            number: port,
+            secure_number: secure_port,
+            sasl,
+            refusals,
+            census: Arc::default(),
+            started: Instant::now(),
+        });
+        let (in_all, per_address) =
+            (port.server_config.limits.max_connections, port.config.max_connections_per_address);
+        let mut connections = JoinSet::new();
+        loop {
+            let guest = tokio::select! {
+                guest = arrivals.recv() => guest,
+                Some(_) = connections.join_next() => continue,
+            };
+            let Some(guest) = guest else { return };
+            match port.census.admit(guest.address, in_all, per_address) {
+                Ok(ticket) => _ = connections.spawn(connection::run(guest, ticket, port.clone())),
+                Err(crowded) => port.refusals.note(guest.address, crowded),
             }
-            Err(error) => {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                format!("cannot accept a ZooKeeper client: {error}")
-            }
-        };
-        if Instant::now() >= quiet_until {
-            quiet_until = Instant::now() + WARNING_INTERVAL;
-            tracing::warn!("{trouble}");
         }
     }
 }

@@ -5,19 +5,19 @@
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
-use std::{io, vec};
+use std::vec;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use zabra_core::protocol::{Farewell, Reply, Request, Response};
 use zabra_core::server::{Gone, Responses, Submitter};
+use zabra_quic::server::Stream;
 
 use super::census::{Latency, Ticket};
 use super::connection::Hangup;
-use crate::wire::{self, Awaited, Batch, Encoder, MAX_PACKET_BYTES, Next, Opcode};
+use super::gate::Gate;
+use crate::wire::{self, Awaited, Batch, Encoder, Next, Opcode};
 
 /// The least room that a read is offered. An idle connection holds no more.
 const SMALL_BUFFER_BYTES: usize = 2 << 10;
@@ -31,34 +31,38 @@ const MAX_BATCH_REQUESTS: usize = 1024;
 /// The replies that one batch is owed, and when it was read.
 type Owed = (Vec<Awaited>, Instant);
 
-/// Relays until either side ends. `input` is what arrived together with the handshake, and
-/// `patience` is how long the client may leave its replies unread.
+/// The direction from the client.
+pub(super) struct Inbound<'a> {
+    /// What arrived together with the handshake.
+    pub input: Vec<u8>,
+    pub gate: Gate<'a>,
+    pub submitter: Submitter,
+    pub ticket: &'a Ticket,
+}
+
+/// Relays until either side ends. `patience` is how long the client may leave its replies unread.
 pub(super) async fn run(
-    stream: &mut TcpStream,
-    input: Vec<u8>,
-    submitter: Submitter,
+    stream: &mut dyn Stream,
+    requests: Inbound<'_>,
     responses: Responses,
     encoder: Encoder<'_>,
     patience: Duration,
-    ticket: &Ticket,
 ) -> Result<(), Hangup> {
-    let (reader, writer) = stream.split();
+    let ((reader, writer), ticket) = (tokio::io::split(stream), requests.ticket);
     // The session's window bounds this channel: each entry is followed by its submission.
     let (owe, later) = mpsc::unbounded_channel();
     let ledger = Ledger::new(later);
     tokio::select! {
         biased;
         ended = Outbound { writer, encoder, ledger, patience, ticket }.run(responses) => ended,
-        Err(hangup) = inbound(reader, input, submitter, owe, ticket) => Err(hangup),
+        Err(hangup) = inbound(reader, requests, owe) => Err(hangup),
     }
 }
 
 async fn inbound(
-    mut reader: ReadHalf<'_>,
-    mut input: Vec<u8>,
-    submitter: Submitter,
+    mut reader: impl AsyncRead + Unpin,
+    Inbound { mut input, mut gate, submitter, ticket }: Inbound<'_>,
     owe: mpsc::UnboundedSender<Owed>,
-    ticket: &Ticket,
 ) -> Result<Infallible, Hangup> {
     let mut usual_size = 1;
     loop {
@@ -66,7 +70,7 @@ async fn inbound(
         let mut rest = &input[..];
         while !rest.is_empty() {
             let mut batch = Batch::with_capacity(usual_size);
-            let (packets, next) = fill(&mut batch, &mut rest)?;
+            let (packets, next) = fill(&mut batch, &mut rest, &mut gate, &submitter).await?;
             if packets == 0 {
                 break;
             }
@@ -93,7 +97,14 @@ async fn inbound(
         // A read that filled the buffer has left more behind, so the next gets more room.
         let wanted = if was_full { 2 * filled } else { 0 };
         input.reserve(wanted.clamp(SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES));
-        if reader.read_buf(&mut input).await? == 0 {
+        let read = reader.read_buf(&mut input);
+        let count = match gate.deadline {
+            Some(deadline) => {
+                timeout_at(deadline, read).await.inspect_err(|_| gate.note_missing_login())?
+            }
+            None => read.await,
+        };
+        if count? == 0 {
             return Err(Hangup::Closed);
         }
     }
@@ -109,10 +120,24 @@ async fn submit(submitter: &Submitter, requests: Vec<Request>) -> Result<(), Gon
 }
 
 /// Moves whole packets from `input` to `batch`, and counts them.
-fn fill(batch: &mut Batch, input: &mut &[u8]) -> Result<(usize, Next), Hangup> {
+async fn fill(
+    batch: &mut Batch,
+    input: &mut &[u8],
+    gate: &mut Gate<'_>,
+    submitter: &Submitter,
+) -> Result<(usize, Next), Hangup> {
     let mut packets = 0;
     while batch.requests.len() < MAX_BATCH_REQUESTS {
-        let Some(packet) = wire::take_packet(input, MAX_PACKET_BYTES)? else { break };
+        let before = *input;
+        let Some(packet) = wire::take_packet(input, gate.max_packet_bytes())? else { break };
+        if gate.stops(packet) {
+            if packets == 0 {
+                return Ok((1, gate.handle(packet, batch, submitter).await?));
+            }
+            // An identity must not count for the requests that came before it.
+            *input = before;
+            break;
+        }
         packets += 1;
         if batch.push(packet)? == Next::Finish {
             return Ok((packets, Next::Finish));
@@ -158,15 +183,15 @@ impl Ledger {
     }
 }
 
-struct Outbound<'a> {
-    writer: WriteHalf<'a>,
+struct Outbound<'a, W> {
+    writer: W,
     encoder: Encoder<'a>,
     ledger: Ledger,
     patience: Duration,
     ticket: &'a Ticket,
 }
 
-impl Outbound<'_> {
+impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
     async fn run(mut self, mut responses: Responses) -> Result<(), Hangup> {
         loop {
             let delivery = responses.next().await.ok_or(Hangup::Stopping)?;
@@ -237,15 +262,12 @@ impl Outbound<'_> {
     async fn flush(&mut self) -> Result<(), Hangup> {
         let mut unsent = &self.encoder.output[..];
         while !unsent.is_empty() {
-            // The socket nearly always has room, and then no timer is needed.
-            let sent = match self.writer.try_write(unsent) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    timeout(self.patience, self.writer.write(unsent)).await??
-                }
-                sent => sent?,
-            };
-            unsent = &unsent[sent..];
+            match timeout(self.patience, self.writer.write(unsent)).await?? {
+                0 => return Err(Hangup::Closed),
+                sent => unsent = &unsent[sent..],
+            }
         }
+        timeout(self.patience, self.writer.flush()).await??;
         self.encoder.output.clear();
         self.encoder.output.shrink_to(2 * LARGE_BUFFER_BYTES);
         Ok(())

@@ -88,7 +88,7 @@ fn configuration(port: &Port, status: &Status) -> String {
     let server = &port.server_config;
     let settings: [(_, &dyn Display); _] = [
         ("clientPort", &port.number),
-        ("secureClientPort", &-1),
+        ("secureClientPort", &port.secure_number.map_or(-1, i32::from)),
         ("dataDir", &server.data_dir.display()),
         ("dataLogDir", &server.log_dir.display()),
         ("tickTime", &port.config.tick.as_millis()),

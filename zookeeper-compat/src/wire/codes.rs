@@ -93,6 +93,8 @@ pub enum Fault {
     NoWatcher = -121,
     /// Membership is static.
     ReconfigDisabled = -123,
+    /// The server serves only clients that have logged in.
+    LoginRequired = -124,
     /// A limit on data or watches is reached.
     QuotaExceeded = -125,
 }

@@ -44,6 +44,8 @@ pub(super) enum Shape {
     Fragment,
     /// The path of a sync.
     Echo(Box<str>),
+    /// The server's next token in a SASL login.
+    Token(Box<[u8]>),
     /// The kind of result that each step of a multi has.
     Steps(Box<[Opcode]>),
     /// For each part of a multi-read, whether it reads the config node.
@@ -104,6 +106,22 @@ impl Batch {
         self.requests.push(request);
         self.awaited.push(Awaited { xid, opcode, shape });
         Ok(if is_last { Next::Finish } else { Next::Continue })
+    }
+
+    /// Adds the answer to a SASL packet.
+    pub fn answer_sasl(&mut self, xid: i32, token: Option<Vec<u8>>) {
+        self.answer(xid, Opcode::SASL, token.map_or(Shape::Plain, |it| Shape::Token(it.into())));
+    }
+
+    /// Adds the refusal of a client that has not logged in, which ends its connection.
+    pub fn refuse(&mut self, xid: i32, opcode: Opcode, fault: Fault) -> Next {
+        self.answer(xid, opcode, Shape::Failure(fault));
+        Next::Finish
+    }
+
+    fn answer(&mut self, xid: i32, opcode: Opcode, shape: Shape) {
+        self.requests.push(Request::read(Query::Nothing));
+        self.awaited.push(Awaited { xid, opcode, shape });
     }
 }
 

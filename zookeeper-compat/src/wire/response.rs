@@ -69,6 +69,7 @@ impl<'a> Encoder<'a> {
         // logs in before it restores its watches, so that must not move the point.
         let stamp = match awaited.opcode {
             Opcode::AUTH | Opcode::SASL => 0,
+            _ if fault == Some(Fault::LoginRequired) => 0,
             _ if fault == Some(Fault::Unimplemented) => NO_ZXID,
             _ => {
                 self.zxid = zxid;
@@ -80,7 +81,8 @@ impl<'a> Encoder<'a> {
             Some(fault) => self.packet(awaited.xid, stamp, fault as i32, |_| {}),
             None => self.packet(awaited.xid, stamp, OK, |out| body(out, awaited, reply, config)),
         }
-        let is_last = matches!(fault, Some(Fault::Unimplemented | Fault::AuthFailed));
+        let is_last =
+            matches!(fault, Some(Fault::Unimplemented | Fault::AuthFailed | Fault::LoginRequired));
         if is_last { Next::Finish } else { Next::Continue }
     }
 
@@ -147,7 +149,8 @@ fn body(out: &mut Writer, awaited: &Awaited, reply: &Reply, config: &str) {
         (_, _, Reply::Paths(paths)) => _ = out.vector(paths, |out, path| _ = out.string(path)),
         (_, _, Reply::Identities(identities)) => _ = out.vector(identities, client_info),
         (_, Opcode::ADD_WATCH, _) => _ = out.int(OK),
-        // A ZooKeeper without SASL sends a null token, on which its clients give up.
+        (Shape::Token(token), ..) => _ = out.buffer(Some(token)),
+        // A login ends with a null token, and without SASL that makes clients give up.
         (_, Opcode::SASL, _) => _ = out.buffer(None),
         _ => {}
     }

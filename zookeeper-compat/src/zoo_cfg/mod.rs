@@ -1,10 +1,12 @@
 //! ZooKeeper's `zoo.cfg` and `myid` files.
 
+mod logins;
 mod properties;
 mod security;
 mod server_line;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,6 +17,7 @@ use zabra_core::ServerId;
 
 use self::properties::{Properties, ReadFile, Setting, read_text};
 use self::server_line::{ANY_HOST, Address, ServerLine, parse_host, parse_port};
+pub use self::tls::ZooTls;
 use crate::{PortConfig, Whitelist};
 
 const DEFAULT_MAX_CLIENT_CNXNS: usize = 60;
@@ -84,6 +87,10 @@ pub struct ZooCfg {
     pub log_dir: Option<PathBuf>,
     /// Where to listen for clients.
     pub client_listen: String,
+    /// `secureClientPort` and its address. Without a `clientPort` it is also `client_listen`.
+    pub secure_listen: Option<String>,
+    /// The key stores.
+    pub tls: ZooTls,
     /// Where to listen for peers, if not at this server's own peer address.
     pub peer_listen: Option<String>,
     /// `minSessionTimeout`, or two ticks.
@@ -135,15 +142,22 @@ impl ZooCfg {
         let data_dir = data_dir.ok_or_else(|| refuse("add `dataDir=` and a directory".into()))?;
         let lines = take_server_lines(&mut file)?;
         let own = own_line(&lines, &data_dir, read)?;
-        let client = take_client_address(&mut file, own)?
-            .ok_or_else(|| refuse("add `clientPort=2181`, or another port".into()))?;
+        let plain = take_client_address(&mut file, own)?;
+        let secure_port = file.take_given("secureClientPort");
+        let secure = secure_port.as_ref().map(|port| take_secure_address(&mut file, port));
+        let secure = secure.transpose()?;
+        let client = plain.clone().or(secure.clone());
+        let client =
+            client.ok_or_else(|| refuse("add `clientPort=2181`, or another port".into()))?;
+        let tls = tls::take(&mut file, secure_port)?;
         let listens_everywhere = match file.take("quorumListenOnAllIPs") {
             Some(setting) => setting.flag()?,
             None => false,
         };
         check_peer_type(&mut file, own)?;
 
-        let port = take_port_config(&mut file, &lines)?;
+        let mut port = take_port_config(&mut file, &lines)?;
+        port.allows_plain_text = plain.is_some();
         let min = file.take_millis("minSessionTimeout")?.unwrap_or(2 * port.tick);
         let max = file.take_millis("maxSessionTimeout")?.unwrap_or(20 * port.tick);
         if min > max {
@@ -163,6 +177,8 @@ impl ZooCfg {
             data_dir,
             log_dir: log_dir.map(|setting| setting.path()).transpose()?,
             client_listen: client.to_string(),
+            secure_listen: secure.map(|address| address.to_string()),
+            tls,
             peer_listen: own
                 .filter(|_| listens_everywhere)
                 .map(|own| format!("{ANY_HOST}:{}", own.peer.port)),
@@ -262,6 +278,14 @@ fn take_client_address(file: &mut Properties, own: Option<&ServerLine>) -> Resul
     Ok(address)
 }
 
+fn take_secure_address(file: &mut Properties, port: &Setting) -> Result<Address> {
+    let host = match file.take_given("secureClientPortAddress") {
+        Some(setting) => parse_host(&setting.value).ok_or_else(|| setting.expected("a host"))?,
+        None => ANY_HOST.into(),
+    };
+    Ok(Address { host, port: parse_port(&port.value).ok_or_else(|| port.expected("a port"))? })
+}
+
 /// Other servers know only the `server.N` line, so that alone can decide who votes.
 fn check_peer_type(file: &mut Properties, own: Option<&ServerLine>) -> Result<()> {
     let Some(setting) = file.take("peerType") else { return Ok(()) };
@@ -292,6 +316,7 @@ fn server(line: &ServerLine, own_client: Option<&Address>) -> ZooServer {
 
 fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortConfig> {
     let mut port = PortConfig::default();
+    logins::take(file, &mut port)?;
     port.tick = file.take_millis("tickTime")?.unwrap_or(port.tick);
     port.max_connections_per_address =
         take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;

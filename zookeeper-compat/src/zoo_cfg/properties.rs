@@ -22,8 +22,8 @@ pub(super) fn read_text(path: &Path, read: ReadFile) -> Result<String> {
     Ok(UTF_8.decode(&bytes).0.into_owned())
 }
 
-/// One `key=value` line.
-#[derive(Clone, Debug)]
+/// One `key=value` line. It has no `Debug`, since its value may be a password.
+#[derive(Clone)]
 pub(super) struct Setting {
     /// As the file spells it.
     pub key: String,
@@ -83,7 +83,7 @@ impl Setting {
 }
 
 /// The settings that have not been taken yet, by their names.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Properties(BTreeMap<String, Setting>);
 
 impl Properties {
@@ -114,6 +114,10 @@ impl Properties {
     fn insert(&mut self, setting: Setting) -> Result<()> {
         // Pasted from a web page, a line can hold a no-break space that Java does not split at.
         if setting.key.contains(|c: char| !c.is_ascii_graphic()) {
+            // What follows that character may be a password.
+            let end = setting.key.char_indices().find(|(_, c)| !c.is_ascii_graphic());
+            let key = setting.key[..end.map_or(0, |(at, c)| at + c.len_utf8())].to_owned();
+            let setting = Setting { key, ..setting };
             return Err(setting.refuse("has a character that no key has; type the line again"));
         }
         match self.0.insert(setting.name(), setting.clone()) {
@@ -136,6 +140,16 @@ impl Properties {
 
     pub fn take(&mut self, key: &str) -> Option<Setting> {
         self.0.remove(&key.to_ascii_lowercase())
+    }
+
+    /// As `take`, but a key without a value counts as absent.
+    pub fn take_given(&mut self, key: &str) -> Option<Setting> {
+        self.take(key).filter(|setting| !setting.value.is_empty())
+    }
+
+    /// False if absent.
+    pub fn take_flag(&mut self, key: &str) -> Result<bool> {
+        self.take_given(key).map_or(Ok(false), |setting| setting.flag())
     }
 
     /// The settings whose keys start with `prefix`, each with the rest of its key in lower case.

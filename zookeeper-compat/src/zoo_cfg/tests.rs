@@ -172,14 +172,9 @@ fn what_is_missing_is_named() {
 #[test]
 fn security_that_is_not_provided_stops_the_start() {
     for line in [
-        "secureClientPort=2281",
-        "client.portUnification=true",
-        "sslQuorum=TRUE",
         "quorum.auth.enableSasl=true",
-        "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
-        "requireClientAuthScheme=sasl",
-        "zookeeper.sessionRequireClientSASLAuth=true",
-        "enforce.auth.enabled=true",
+        "authProvider.1=com.example.TokenProvider",
+        "letAnySaslUserDoX=reader",
         "DigestAuthenticationProvider.enabled=false",
         "DigestAuthenticationProvider.digestAlg=SHA3-256",
         "audit.enable=true",
@@ -188,8 +183,80 @@ fn security_that_is_not_provided_stops_the_start() {
         assert!(message.contains(line.split('=').next().unwrap()), "{message}");
         assert!(message.contains("Remove it"), "{message}");
     }
-    for line in ["sslQuorum=false", "secureClientPort=", "ssl.keyStore.location=/keys"] {
-        assert_eq!(with(line).unwrap().ignored.len(), 2, "{line}");
+    for line in ["sslQuorum=false", "secureClientPort=", "quorum.auth.enableSasl=false"] {
+        let config = with(&format!("{line}\nssl.keyStore.location=/keys")).unwrap();
+        assert!(config.ignored.contains(&"ssl.keyStore.location".into()), "{line}");
+        assert_eq!(config.tls, ZooTls::default());
+    }
+}
+
+const STORES: &str = "secureClientPort=2281
+ssl.keyStore.location=/keys.jks
+ssl.keyStore.password=hunter2
+zookeeper.ssl.trustStore.location=/ca.pem
+ssl.enabledProtocols=TLSv1.2, TLSv1.3
+sslQuorum=true
+ssl.quorum.keyStore.location=/quorum.p12
+ssl.quorum.keyStore.passwordPath=/password
+ssl.quorum.trustStore.location=/ca.pem
+";
+
+#[test]
+fn key_stores_are_read_with_zookeepers_defaults() {
+    use zabra_quic::server::{ClientCertificates, Password};
+
+    let config = with(STORES).unwrap();
+    assert!(!format!("{config:?}").contains("hunter2"));
+    assert_eq!(
+        (config.secure_listen.unwrap(), config.port.allows_plain_text),
+        ("0.0.0.0:2281".into(), true)
+    );
+    let ((clients, certificates), (peers, checks_hosts)) =
+        (config.tls.clients.unwrap(), config.tls.peers.unwrap());
+    assert_eq!((certificates, checks_hosts), (ClientCertificates::Required, true));
+    assert_eq!(clients.keys.password, Password::Text("hunter2".into()));
+    assert_eq!(clients.versions, ["TLSv1.2", "TLSv1.3"]);
+    assert_eq!(peers.keys.password, Password::File("/password".into()));
+    assert_eq!(config.ignored, ["initLimit"]);
+
+    let only_tls = load(&format!("dataDir=/data\n{STORES}"), "").unwrap();
+    assert_eq!(
+        (&*only_tls.client_listen, only_tls.port.allows_plain_text),
+        ("0.0.0.0:2281", false)
+    );
+}
+
+#[test]
+fn tls_and_logins_that_cannot_be_honoured_stop_the_start() {
+    for (line, cause) in [
+        ("ssl.keyStore.location=", "needs `ssl.keyStore.location`"),
+        ("zookeeper.ssl.trustStore.location=", "`ssl.clientAuth=none`"),
+        ("ssl.quorum.trustStore.location=", "needs `ssl.quorum.trustStore.location`"),
+        ("ssl.keyStore.type=BCFKS", "JKS, PKCS12 or PEM"),
+        ("ssl.clientAuth=maybe", "none, want or need"),
+        ("ssl.quorum.ocsp=true", "revoked"),
+        ("ssl.clientHostnameVerification=true", "host names"),
+        ("ssl.trustStore.password\u{a0}hunter2", "type the line again"),
+        ("enforce.auth.enabled=true", "needs `enforce.auth.schemes`"),
+        ("requireClientAuthScheme=token", "sasl, x509 and digest"),
+        ("security.auth_to_local=RULE", "is no rule"),
+    ] {
+        let message = with(&format!("{STORES}{line}")).unwrap_err().to_string();
+        assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn each_way_to_require_a_login_is_read() {
+    use crate::Scheme::{Sasl, X509};
+
+    for (lines, required) in [
+        ("zookeeper.sessionRequireClientSASLAuth=true", &[Sasl][..]),
+        ("requireClientAuthScheme=sasl", &[Sasl]),
+        ("enforce.auth.enabled=true\nenforce.auth.schemes=sasl, x509", &[Sasl, X509]),
+        ("enforce.auth.enabled=false\nenforce.auth.schemes=sasl", &[]),
+    ] {
+        assert_eq!(with(lines).unwrap().port.required_logins, required, "{lines}");
     }
 }
 
