@@ -12,6 +12,9 @@ use crate::child::{self, CommandArgs, Ending, Job, Runner};
 use crate::connection::ClientArgs;
 use crate::output::{self, Output};
 
+/// Saying who this is may take so long even if the lock may not.
+const MIN_ANNOUNCE_WAIT: Duration = Duration::from_secs(1);
+
 /// Run a command while holding a lock, or show who holds one
 ///
 /// Contenders are served in the order they came. Signals go to the command, and its exit status
@@ -48,7 +51,8 @@ impl Lock {
             let process = runner.process();
             let mutex = Mutex::new(client, &path);
             let turn = async {
-                drop(process.announce(client).await);
+                let patience = timeout.unwrap_or(Duration::MAX).max(MIN_ANNOUNCE_WAIT);
+                drop(tokio::time::timeout(patience, process.announce(client)).await);
                 match timeout {
                     Some(limit) => mutex.try_lock_for(limit).await,
                     None => mutex.lock().await.map(Some),
