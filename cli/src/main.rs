@@ -58,6 +58,7 @@ subcommands! {
     Set(commands::tree::Alone<commands::tree::Set>),
     Ls(commands::tree::Alone<commands::tree::Ls>),
     Stat(commands::tree::Alone<commands::tree::Stat>),
+    Du(commands::tree::Alone<commands::tree::Du>),
     Rm(commands::tree::Alone<commands::tree::Rm>),
     Acl(commands::tree::Alone<commands::tree::Acl>),
     Watch(commands::tree::Alone<commands::tree::Watch>),
