@@ -32,6 +32,7 @@ enum Action {
     Next(Next),
     Advance(Advance),
     Decode(Decode),
+    Delete(Delete),
     Serve(Serve),
 }
 
@@ -52,6 +53,7 @@ impl Id {
             Action::Next(next) => next.run(client, output).await,
             Action::Advance(advance) => advance.run(client, output).await,
             Action::Decode(decode) => decode.run(client, output).await,
+            Action::Delete(delete) => delete.run(client, output).await,
             Action::Serve(serve) => serve.run(client, &self.client).await,
         };
         self.client.with_client(work).await
@@ -147,6 +149,29 @@ impl Decode {
     }
 }
 
+/// Delete a name. It gives no more IDs, and never starts again from 1
+#[derive(clap::Args)]
+struct Delete {
+    /// The generator's name
+    name: String,
+    /// The kind of ID
+    #[arg(long, default_value = "segment", ignore_case = true)]
+    kind: Kind,
+}
+
+impl Delete {
+    async fn run(self, client: &Client, output: Output) -> Result<()> {
+        let name = &self.name;
+        let (kind, was_there) = match self.kind {
+            Kind::Segment => ("segment", Segment::new(client, name).delete().await?),
+            Kind::Snowflake => ("snowflake", Snowflake::new(client, name).delete().await?),
+            Kind::Sequence => ("sequence", Sequence::new(client, name).delete().await?),
+        };
+        ensure!(was_there, "there is no {kind} named {name:?}; check the name and --kind");
+        output.confirm(json!({ "name": name }))
+    }
+}
+
 /// Serve IDs over HTTP. It keeps no state, so any number can run
 ///
 /// Beyond loopback it needs --token, or --insecure to serve anyone.
@@ -158,6 +183,10 @@ struct Serve {
     /// Demand `Authorization: Bearer TOKEN`. The variable keeps it out of process listings
     #[arg(long, env = "ZABRA_ID_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Behave as Leaf: refuse a segment key that `id advance` has not prepared, and give all
+    /// snowflake keys one series
+    #[arg(long)]
+    leaf: bool,
     /// The most names of each kind
     #[arg(long, default_value_t = Service::DEFAULT_MAX_NAMES, value_name = "COUNT")]
     max_names: u64,
@@ -174,6 +203,7 @@ impl Serve {
         let service = Service::new(client).max_names(self.max_names).max_batch(self.max_batch);
         let service = self.token.as_deref().into_iter().fold(service, Service::token);
         let service = if arguments.insecure { service.danger_insecure() } else { service };
+        let service = if self.leaf { service.leaf() } else { service };
         let routes = service.routes(self.listen)?;
         let stop = until_signalled()?;
         let (listener, tls, url) = self.tls.listen(self.listen).await?;

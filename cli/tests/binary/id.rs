@@ -76,3 +76,38 @@ async fn dev_serves_ids() {
     dev.signal(Signal::SIGTERM);
     dev.ok();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn serves_as_leaf_does() {
+    let ensemble = Ensemble::start(1);
+    let mut service =
+        ensemble.zabra(&["id", "serve", "--leaf", "--listen", "127.0.0.1:0", "--json"]).start();
+    let ready: Value = serde_json::from_str(&service.next_line()).unwrap();
+    let get =
+        async |path: &str| get(&format!("{}{path}", ready["url"].as_str().unwrap()), "").await;
+    for path in ["/v1/ids/segment/orders", "/api/segment/get/orders"] {
+        let (status, body) = get(path).await;
+        assert!(status == 404 && body.contains("zabra id advance"), "{status} {body}");
+    }
+    ensemble.zabra(&["id", "advance", "orders", "2001"]).ok();
+    assert_eq!(get("/api/segment/get/orders").await, (200, "2001".to_owned()));
+
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let mut ids = vec![(now - 1 - 1_288_834_974_657) << 22];
+    for key in ["a", "b"].iter().cycle().take(200) {
+        ids.push(get(&format!("/api/snowflake/get/{key}")).await.1.parse().unwrap());
+    }
+    assert!(ids.is_sorted_by(|a, b| a < b), "one series, above what Leaf has given");
+    let shards: std::collections::HashSet<_> = ids.iter().map(|id| id % 16).collect();
+    assert!(shards.len() > 8, "{shards:?}");
+    assert_eq!(ensemble.zabra(&["ls", "/zabra/id/snowflake"]).ok(), "leaf\n");
+}
+
+#[test]
+fn a_deleted_name_gives_no_more_ids() {
+    let ensemble = Ensemble::start(1);
+    assert!(ensemble.zabra(&["id", "delete", "orders"]).fails().contains("no segment named"));
+    ensemble.zabra(&["id", "next", "orders"]).ok();
+    ensemble.zabra(&["id", "delete", "orders"]).ok();
+    assert!(ensemble.zabra(&["id", "next", "orders"]).fails().contains("deleted"));
+}

@@ -71,6 +71,10 @@ impl Generators {
         self.by_kind[kind as usize].read().expect("never poisoned").len() as u64
     }
 
+    fn remove(&self, kind: Kind, name: &str) {
+        self.by_kind[kind as usize].write().expect("never poisoned").remove(name);
+    }
+
     fn insert(&self, kind: Kind, name: &str, entry: Entry) {
         let mut entries = self.by_kind[kind as usize].write().expect("never poisoned");
         entries.insert(name.to_owned(), Arc::new(entry));
@@ -106,7 +110,11 @@ impl Shared {
             return Err(Error::LayoutMismatch { name: name.to_owned(), stored, wanted });
         }
         // Boxed, because the rare wait for the ensemble would make every request's future large.
-        let ids = Box::pin(entry.generator.draw(count)).await?;
+        let ids = Box::pin(entry.generator.draw(count)).await;
+        if let Err(Error::Deleted { .. }) = ids {
+            self.generators.remove(kind, name);
+        }
+        let ids = ids?;
         entry.issued.inc_by(count);
         Ok(ids)
     }
@@ -130,11 +138,16 @@ impl Shared {
         if self.generators.count(kind) >= limit {
             return Err(Error::TooManyNames { name: name.to_owned(), limit });
         }
+        let is_leaf = self.settings.is_leaf;
         let generator = match kind {
+            Kind::Segment if is_leaf => Generator::Segment(Segment::new(client, name).existing()),
             Kind::Segment => Generator::Segment(Segment::new(client, name).max_names(limit)),
             Kind::Sequence => Generator::Sequence(Sequence::new(client, name).max_names(limit)),
             Kind::Snowflake => {
-                let snowflake = Snowflake::new(client, name).max_names(limit);
+                let snowflake = match name {
+                    Snowflake::LEAF_NAME if is_leaf => Snowflake::leaf(client),
+                    _ => Snowflake::new(client, name).max_names(limit),
+                };
                 Generator::Snowflake(layout.into_iter().fold(snowflake, Snowflake::layout))
             }
         };

@@ -18,7 +18,7 @@ use zabra_http::{Failure, Params, Reply, Segments};
 
 use super::Shared;
 use super::generators::Kind;
-use crate::Error;
+use crate::{Error, Snowflake};
 
 /// How long a request can wait for the ensemble.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -129,7 +129,9 @@ async fn draw(shared: &Shared, kind: Kind, form: Form, request: &mut Parts) -> R
     if layout.is_some() && kind != Kind::Snowflake {
         return Err(Failure::bad_request("only a snowflake has a layout; leave it out"));
     }
-    let ids = shared.draw(kind, &name, layout, count).await?;
+    let is_shared = shared.settings.is_leaf && (kind, form) == (Kind::Snowflake, Form::Leaf);
+    let name = if is_shared { Snowflake::LEAF_NAME } else { &name };
+    let ids = shared.draw(kind, name, layout, count).await?;
     Ok(match form {
         Form::Leaf => answer(TEXT, ids[0].to_string()),
         Form::Single => answer(JSON, format!(r#"{{"id":"{}"}}"#, ids[0])),
@@ -188,7 +190,8 @@ impl From<Error> for Failure {
             | Error::BadLayout { .. }
             | Error::BadId { .. } => Self::bad_request(error),
             Error::Client(ClientError::Denied { .. }) => Self::forbidden(error),
-            Error::UnknownName { .. } => Self::not_found(error),
+            Error::UnknownName { .. } | Error::NotPrepared { .. } => Self::not_found(error),
+            Error::Deleted { .. } => Self::new(StatusCode::GONE, "deleted", error),
             Error::LayoutMismatch { .. }
             | Error::TooManyNames { .. }
             | Error::OutOfNumbers { .. }

@@ -31,6 +31,7 @@ pub struct Service {
     client: Client,
     token: Option<String>,
     is_insecure: bool,
+    is_leaf: bool,
     max_names: u64,
     max_batch: u64,
 }
@@ -100,6 +101,7 @@ impl Service {
             client: client.clone(),
             token: None,
             is_insecure: false,
+            is_leaf: false,
             max_names: Self::DEFAULT_MAX_NAMES,
             max_batch: Self::DEFAULT_MAX_BATCH,
         }
@@ -117,6 +119,14 @@ impl Service {
         self
     }
 
+    /// Behaves as Leaf does, for its callers. A segment name that does not exist is refused, on
+    /// every route, and Leaf's snowflake route draws from [`Snowflake::leaf`](crate::Snowflake::leaf)
+    /// whatever the key.
+    pub fn leaf(mut self) -> Self {
+        self.is_leaf = true;
+        self
+    }
+
     /// Creates no name once its kind has this many in the ensemble, and serves no more than that.
     pub fn max_names(mut self, limit: u64) -> Self {
         self.max_names = limit;
@@ -125,7 +135,7 @@ impl Service {
 
     /// Gives at most this many IDs in one answer. It is kept between 1 and 2^20.
     pub fn max_batch(mut self, limit: u64) -> Self {
-        self.max_batch = limit.clamp(1, crate::supply::MAX_BATCH as u64);
+        self.max_batch = limit.clamp(1, crate::reservation::MAX_BATCH as u64);
         self
     }
 
