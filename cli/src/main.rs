@@ -12,7 +12,7 @@ mod signals;
 
 use std::process::{ExitCode, Termination};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
 #[global_allocator]
@@ -93,7 +93,8 @@ struct Cli {
 // full pipe or a prompt does not stop its session's heartbeats.
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = connection::without_empty_variables(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Several servers telling of one election would bury what `dev` prints.
     cli.logging.install(matches!(cli.command, Command::Dev(_)));
     // Whatever collects JSON logs must also be able to read why the process ended.
