@@ -13,16 +13,21 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use zabra_core::server::ServerHandle;
 use zabra_core::{Role, Status};
-use zabra_http::{Failure, Reply, Server};
+use zabra_http::{Failure, Reply, Server, Tls};
 
 /// A server that takes longer than this to describe itself is not healthy.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// Few, so that they cannot take the file descriptors that the log needs.
 const MAX_CONNECTIONS: usize = 64;
 
-/// Serves the routes on a port of their own, for ever.
+#[allow(dead_code)]
 pub async fn serve(listener: TcpListener, server: ServerHandle) {
-    let server = Server::new(router(server), None).max_connections(MAX_CONNECTIONS);
+    run(listener, None, server).await;
+}
+
+/// Serves the routes on a port of their own, for ever.
+pub async fn run(listener: TcpListener, tls: Option<Tls>, server: ServerHandle) {
+    let server = Server::new(router(server), tls).max_connections(MAX_CONNECTIONS);
     server.run(listener, std::future::pending()).await;
 }
 
