@@ -106,3 +106,23 @@ fn watch_prints_one_line_per_change() {
 fn completions_know_the_subcommands() {
     assert!(zabra(&["completions", "bash"]).ok().contains("--if-version"));
 }
+
+#[tokio::test]
+async fn du_puts_the_largest_parts_first() {
+    let ensemble = Ensemble::start(1);
+    let client = ensemble.client().await;
+    let create = |path: String, size| zabra_core::Op::create(path, vec![0; size]).with_parents();
+    let many = (0..1500).map(|index| create(format!("/app/many/{index}"), 1));
+    client.multi(many.chain([create("/app/big/one/deep".into(), 9000)])).await.unwrap();
+    let du = |flags: &[&str]| -> Vec<String> {
+        let listed = ensemble.zabra(&["du", "/app", "--json"]).args(flags).ok();
+        let row = |row: Value| {
+            format!("{} {} {}", row["path"].as_str().unwrap(), row["bytes"], row["nodes"])
+        };
+        listed.lines().map(json).map(row).collect()
+    };
+    assert_eq!(du(&[]), ["/app 10500 1505", "/app/big 9000 3", "/app/many 1500 1501"]);
+    assert_eq!(du(&["--by-nodes", "--limit", "1"]), ["/app 10500 1505", "/app/many 1500 1501"]);
+    assert_eq!(du(&["--depth", "2"])[2], "/app/big/one 9000 2");
+    assert!(ensemble.zabra(&["du", "/absent"]).fails().contains("does not exist"));
+}
