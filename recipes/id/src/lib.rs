@@ -30,9 +30,6 @@ pub mod service;
 mod snowflake;
 
 pub use error::{Error, Result};
-#[cfg(feature = "service")]
-#[allow(unused_imports)]
-use reservation as supply;
 pub use segment::Segment;
 pub use sequence::Sequence;
 pub use snowflake::{Layout, Parts, Snowflake};

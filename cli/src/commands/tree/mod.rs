@@ -1,6 +1,5 @@
 //! The commands that read and change the tree. Each runs alone, or inside `zabra shell`.
 
-#[allow(dead_code)]
 mod du;
 mod read;
 mod write;
@@ -11,7 +10,6 @@ use zabra_core::Client;
 use crate::connection::ClientArgs;
 use crate::output::Output;
 
-#[allow(unused_imports)]
 pub use du::Du;
 pub use read::{Get, Ls, Stat, Watch};
 pub use write::{Acl, Create, Rm, Set};
