@@ -107,7 +107,6 @@ pub fn security<P: Into<PathBuf>>(
 }
 
 /// Makes every empty variable count as unset, as templates and manifests leave many so.
-#[allow(dead_code)]
 pub fn without_empty_variables(command: clap::Command) -> clap::Command {
     let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
     let unset = |arg: clap::Arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {

@@ -34,7 +34,17 @@ fn a_flag_outranks_a_variable_which_outranks_the_file() {
 fn an_empty_variable_turns_no_protection_off() {
     let ensemble = Ensemble::configure(1, 0, "[tls]\nrequire_client_cert = true");
     let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);
-    assert!(server.env("ZABRA_REQUIRE_CLIENT_CERT", "").fails().contains("write true or false"));
+    assert!(server.env("ZABRA_REQUIRE_CLIENT_CERT", "").fails().contains("takes a CA"));
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let mut ensemble = Ensemble::configure(1, 0, "");
+    let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);
+    let names = ["DATA_DIR", "LOG_DIR", "ID", "MEMBERS", "TLS_CA", "HEARTBEAT", "SUPER_DIGEST"];
+    ensemble.restart_as(1, server.envs(names.map(|name| (format!("ZABRA_{name}"), ""))));
+    ensemble.zabra(&["create", "/a"]).env("ZABRA_SESSION_TIMEOUT", "").ok();
+    assert!(ensemble.data_dir(1).join("meta").exists());
 }
 
 #[test]
