@@ -1,5 +1,6 @@
 //! Tokens, what they may do, and the ACLs that say the same to the ensemble.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -20,9 +21,22 @@ pub enum Right {
     Read,
     /// Read, publish, roll back and run canaries.
     Publish,
+    /// Read, but the service reveals no secret.
+    View,
 }
 
-/// A right on some environments, written `read:APP/ENV` or `publish:APP/ENV`.
+impl Right {
+    /// Its name in a grant.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Publish => "publish",
+            Self::View => "view",
+        }
+    }
+}
+
+/// A right on some environments, written `view:APP/ENV`, `read:APP/ENV` or `publish:APP/ENV`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grant {
@@ -45,7 +59,8 @@ impl Grant {
         let is_app = self.app == ANY || self.app == scope.app();
         let is_env = self.env == ANY || self.env == scope.env();
         match right {
-            Right::Read => is_app && (is_env || scope.is_default()),
+            Right::View => is_app && (is_env || scope.is_default()),
+            Right::Read => self.right != Right::View && self.allows(Right::View, scope),
             Right::Publish => is_app && is_env && self.right == Right::Publish,
         }
     }
@@ -53,8 +68,7 @@ impl Grant {
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let right = if self.right == Right::Publish { "publish" } else { "read" };
-        write!(f, "{right}:{}/{}", self.app, self.env)
+        write!(f, "{}:{}/{}", self.right.name(), self.app, self.env)
     }
 }
 
@@ -62,14 +76,12 @@ impl FromStr for Grant {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bad = || Error::bad("grant", text, "write read:APP/ENV or publish:APP/ENV");
+        let bad =
+            || Error::bad("grant", text, "write view:APP/ENV, read:APP/ENV or publish:APP/ENV");
         let (right, scope) = text.split_once(':').ok_or_else(bad)?;
         let (app, env) = scope.split_once('/').ok_or_else(bad)?;
-        let right = match right {
-            "read" => Right::Read,
-            "publish" => Right::Publish,
-            _ => return Err(bad()),
-        };
+        let rights = [Right::View, Right::Read, Right::Publish];
+        let right = rights.into_iter().find(|it| it.name() == right).ok_or_else(bad)?;
         let grant = Self { right, app: app.to_owned(), env: env.to_owned() };
         grant.check().map(|()| grant)
     }
@@ -134,30 +146,82 @@ pub(crate) struct StoredToken {
     pub sealed: Option<String>,
 }
 
+/// Older clients fail on a right that they do not know, so those grants are kept apart. To such a
+/// client, the token does not have them.
+#[derive(Serialize, Deserialize)]
+struct TokenRecord {
+    #[serde(flatten)]
+    stored: StoredToken,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    views: Vec<Grant>,
+}
+
 /// Binds a sealed token to its purpose. No environment has this name.
 pub(crate) const TOKEN_CONTEXT: &str = "token";
 
-/// All tokens, as of one version of their node. With none, access control is off.
+/// All tokens and the protected environments, as of one version of the tokens' node. With no
+/// tokens, access control is off.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Access {
     pub tokens: Vec<StoredToken>,
+    pub protected: BTreeSet<Scope>,
     pub stat: Option<Stat>,
 }
 
 impl Access {
     pub async fn read(client: &Client) -> Result<Self> {
-        match client.get(layout::ACCESS).linearizable().await {
-            Ok(node) => Ok(Self {
-                tokens: layout::decode(layout::ACCESS, &node.data)?,
-                stat: Some(node.stat),
-            }),
-            Err(zabra_core::Error::NoNode { .. }) => Ok(Self::default()),
-            Err(error) => Err(error.into()),
-        }
+        let (synced, nodes) = (client.sync(), client.get_many([layout::ACCESS, layout::PROTECTED]));
+        synced.await?;
+        let [Some(node), protected] = &nodes.await?[..] else { return Ok(Self::default()) };
+        let records: Vec<TokenRecord> = layout::decode(layout::ACCESS, &node.data)?;
+        let tokens = records.into_iter().map(|TokenRecord { mut stored, views }| {
+            stored.token.grants.extend(views);
+            stored
+        });
+        let protected = protected.as_ref().filter(|node| !node.data.is_empty());
+        let protected = protected.map(|node| layout::decode(layout::PROTECTED, &node.data));
+        let protected = protected.transpose()?.unwrap_or_default();
+        Ok(Self { tokens: tokens.collect(), protected, stat: Some(node.stat) })
+    }
+
+    pub fn encode(tokens: &[StoredToken]) -> Vec<u8> {
+        let record = |mut stored: StoredToken| {
+            let views = stored.token.grants.extract_if(.., |it| it.right == Right::View).collect();
+            TokenRecord { stored, views }
+        };
+        layout::encode(&tokens.iter().cloned().map(record).collect::<Vec<_>>())
+    }
+
+    /// Whether `client` has an admin's token or is the superuser. Only they see an ACL's digests.
+    pub async fn is_admin(&self, client: &Client) -> Result<bool> {
+        Ok(client.acl(layout::ACCESS).await?.0 == self.acl(layout::ACCESS))
+    }
+
+    /// The names of the tokens that have `right` on `scope`.
+    pub fn holders<'a>(&'a self, right: Right, scope: &'a Scope) -> impl Iterator<Item = &'a str> {
+        let tokens = self.tokens.iter().map(|stored| &stored.token);
+        tokens.filter(move |token| token.allows(right, scope)).map(|token| token.name.as_str())
+    }
+
+    /// The environments whose changes need approval: the protected ones, and their `default`.
+    pub fn guarded(&self) -> BTreeSet<Scope> {
+        self.protected.iter().flat_map(Scope::with_base).collect()
+    }
+
+    pub fn guards(&self, scope: &Scope) -> bool {
+        let is_over = |it: &Scope| scope.is_default() && it.app() == scope.app();
+        self.protected.iter().any(|it| it == scope || is_over(it))
     }
 
     pub fn is_on(&self) -> bool {
         !self.tokens.is_empty()
+    }
+
+    /// The token that a client with these identities has logged in with.
+    pub fn holder(&self, identities: &[Identity]) -> Option<&Token> {
+        let is_proven =
+            |hash: &str| identities.iter().any(|it| it.scheme == "digest" && it.id == hash);
+        self.tokens.iter().find(|stored| is_proven(&stored.hash)).map(|stored| &stored.token)
     }
 
     /// Fails a `multi` whose ACLs were worked out from tokens that have since changed.
@@ -174,26 +238,36 @@ impl Access {
             return vec![Acl::anyone(Permissions::ALL)];
         }
         let scope = layout::scope_of(path);
-        let children = Permissions::CREATE | Permissions::DELETE;
+        let (read, create) = (Permissions::READ, Permissions::CREATE);
+        let is_guarded = scope.as_ref().is_some_and(|(_, scope)| self.guards(scope));
         let rights = |token: &Token| match &scope {
-            _ if token.admin => Some(Permissions::ALL),
-            Some((section, scope)) if token.allows(Right::Read, scope) => {
-                if *section == "instances" || token.allows(Right::Publish, scope) {
-                    Some(Permissions::READ | Permissions::WRITE | children)
-                } else {
-                    Some(Permissions::READ)
-                }
+            // Not even an admin writes it by mistake, or with an older client.
+            Some((_, scope)) if token.admin && is_guarded && path == layout::head(scope) => {
+                Some(read | Permissions::ADMIN)
             }
+            _ if token.admin => Some(Permissions::ALL),
+            Some((section, scope)) if token.allows(Right::View, scope) => {
+                let publishes = token.allows(Right::Publish, scope);
+                Some(match *section {
+                    "proposals" if publishes => read | Permissions::WRITE | create,
+                    _ if *section == "instances" || (publishes && !is_guarded) => {
+                        read | Permissions::WRITE | create | Permissions::DELETE
+                    }
+                    _ => read,
+                })
+            }
+            None if path == layout::statements(&token.name) => Some(create),
             None if path == layout::AUDIT => {
                 let publishes = token.grants.iter().any(|grant| grant.right == Right::Publish);
-                publishes.then_some(Permissions::CREATE)
+                publishes.then_some(create)
             }
             _ => None,
         };
         let entry = |stored: &StoredToken| {
             Some(Acl::new(Identity::new("digest", &stored.hash), rights(&stored.token)?))
         };
-        let is_directory = scope.is_none() && !path.starts_with(layout::AUDIT);
+        let is_note = path::parent(path).and_then(path::parent) == Some(layout::STATEMENTS);
+        let is_directory = scope.is_none() && !is_note && !path.starts_with(layout::AUDIT);
         let public = is_directory.then(|| Acl::anyone(Permissions::READ));
         self.tokens.iter().filter_map(entry).chain(public).collect()
     }
@@ -236,4 +310,10 @@ impl Access {
 pub(crate) fn lost_race(error: &Error) -> bool {
     use zabra_core::Error::{ConditionFailed, NoNode, NodeExists};
     matches!(error, Error::Client(ConditionFailed { .. } | NodeExists { .. } | NoNode { .. }))
+}
+
+/// The user that `client` has logged in as, which for a token is its name.
+pub(crate) async fn login_of(client: &Client) -> Result<Option<String>> {
+    let login = client.identities().await?.into_iter().find(|it| it.scheme == "digest");
+    Ok(login.and_then(|it| Some(it.id.split_once(':')?.0.to_owned())))
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Release, Scope};
+use crate::{Proposal, Release, Scope};
 
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -64,6 +64,15 @@ pub enum Error {
     /// A local file cannot be read or written.
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
+    /// The environment is protected, so the change is not released, but waits for approval.
+    #[error("{} is protected; proposal {} waits for another person's approval", proposal.scope, proposal.number)]
+    Proposed { proposal: Box<Proposal> },
+    /// The proposal was never made, or was approved or rejected.
+    #[error("{scope} has no open proposal {number}; `zabra config proposals` lists those that are")]
+    NoProposal { scope: Scope, number: u64 },
+    /// The rules of review, or another environment that reads this one, forbid it.
+    #[error("{reason}")]
+    Review { reason: String },
 }
 
 impl Error {
@@ -99,7 +108,7 @@ fn summary(releases: &[Release]) -> String {
 }
 
 /// One thing that is wrong with one file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
     /// The file's name.

@@ -1,16 +1,18 @@
 //! Reading the releases that are out, with their files, and keeping up with them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
-use zabra_core::{Bytes, Client, Event, EventKind, Node, Watcher, Zxid, path};
+use zabra_core::{
+    Bytes, Client, Condition, Event, EventKind, Node, Op, Retry, Watcher, Zxid, path,
+};
 
+use crate::shared::shares_of;
 use crate::snapshot::{Files, Layer};
 use crate::{Environment, Error, Instance, Keys, Release, Result, Scope, Snapshot, layout};
 
-/// The pause before work that failed is tried again.
-pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+#[cfg(feature = "service")]
+pub const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// Contents by their digest.
 type Contents = HashMap<String, Bytes>;
@@ -35,10 +37,16 @@ impl Head {
             None => (None, None),
         };
         Ok(Self {
-            environment: Environment { scope: scope.clone(), stable, canary },
+            environment: Environment { stable, canary, ..Environment::empty(scope) },
             version: node.map(|node| node.stat.version),
             zxid: node.map(|node| node.stat.mzxid).unwrap_or_default(),
         })
+    }
+
+    /// Fails a `multi` if a release has been made since this was read.
+    pub fn unchanged(&self) -> Op {
+        let condition = self.version.map_or(Condition::Absent, Condition::Version);
+        Op::check(layout::head(&self.environment.scope), condition)
     }
 
     pub fn encode(environment: &Environment) -> Vec<u8> {
@@ -95,7 +103,7 @@ impl LoadedHead {
         self.canary.as_ref().filter(|_| is_chosen).unwrap_or(&self.stable).clone()
     }
 
-    fn contents(&self) -> Contents {
+    pub fn contents(&self) -> Contents {
         let files =
             self.head.environment.releases().zip(self.layers()).flat_map(|(release, layer)| {
                 release.files.values().cloned().zip(layer.files.values().cloned())
@@ -139,11 +147,12 @@ fn files_of(release: &Release, contents: &Contents) -> Files {
     release.files.iter().map(|(name, digest)| (name.clone(), contents[digest].clone())).collect()
 }
 
-/// An environment and the `default` beneath it.
+/// An environment, the `default` beneath it, and the same of each app that it shares.
 #[derive(Clone)]
 pub struct State {
     pub own: Arc<LoadedHead>,
     pub base: Option<Arc<LoadedHead>>,
+    pub shared: BTreeMap<Scope, Arc<LoadedHead>>,
 }
 
 impl State {
@@ -155,36 +164,66 @@ impl State {
             Some(base) => Some(Arc::new(LoadedHead::read(client, &base).await?)),
             None => None,
         };
-        Ok(Self { own, base })
+        let mut state = Self { own, base, shared: BTreeMap::new() };
+        for scope in state.shared_scopes() {
+            state.shared.insert(scope.clone(), Arc::new(LoadedHead::read(client, &scope).await?));
+        }
+        Ok(state)
     }
 
     /// What `instance` should have; without one, the stable releases.
     pub fn snapshot(&self, instance: Option<&Instance>, keys: &Keys) -> Snapshot {
-        Snapshot {
-            own: self.own.layer_for(instance),
-            base: self.base.as_ref().map(|base| base.layer_for(instance)),
-            keys: Some(keys.clone()),
+        let own = self.own.layer_for(instance);
+        let base = self.base.as_ref().map(|base| base.layer_for(instance));
+        let mut shared = Vec::new();
+        for share in shares_of(&own, base.as_deref()) {
+            let heads = share.scope.with_base().filter_map(|scope| self.shared.get(&scope));
+            shared.extend(heads.map(|loaded| share.take(&loaded.layer_for(instance))));
         }
+        Snapshot { own, base, shared, keys: Some(keys.clone()) }
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = &Arc<LoadedHead>> {
+        [&self.own].into_iter().chain(&self.base).chain(self.shared.values())
+    }
+
+    /// What any instance shares, whichever canaries choose it.
+    fn shared_scopes(&self) -> BTreeSet<Scope> {
+        let bases = self.base.iter().flat_map(|it| it.layers()).map(|layer| Some(&**layer));
+        let pairs =
+            bases.chain([None]).flat_map(|base| self.own.layers().map(move |it| (it, base)));
+        let shares = pairs.flat_map(|(own, base)| shares_of(own, base));
+        shares.flat_map(|share| share.scope.with_base()).collect()
+    }
+
+    pub fn scopes(&self) -> Vec<Scope> {
+        self.heads().map(|loaded| loaded.stable.scope.clone()).collect()
     }
 }
 
 /// Follows a [`State`] by pushed events, reading only after a gap or for content used before.
 pub struct Feed {
     client: Client,
-    own: Watcher,
-    base: Option<Watcher>,
+    /// One for each of the state's heads, in their order.
+    watchers: Vec<Watcher>,
     state: State,
 }
 
 impl Feed {
     pub async fn open(client: &Client, scope: &Scope) -> Result<Self> {
-        let watch = |scope: &Scope| client.watch(layout::head(scope)).recursive().with_data();
-        let own = watch(scope).await?;
-        let base = match scope.base() {
-            Some(base) => Some(watch(&base).await?),
-            None => None,
-        };
-        Ok(Self { client: client.clone(), own, base, state: State::read(client, scope).await? })
+        let mut scopes: Vec<Scope> = [scope.clone()].into_iter().chain(scope.base()).collect();
+        // A head is watched before it is read, and only a read tells which others are shared.
+        loop {
+            let mut watchers = Vec::new();
+            for scope in &scopes {
+                watchers.push(client.watch(layout::head(scope)).recursive().with_data().await?);
+            }
+            let state = State::read(client, scope).await?;
+            if state.scopes() == scopes {
+                return Ok(Self { client: client.clone(), watchers, state });
+            }
+            scopes = state.scopes();
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -194,35 +233,30 @@ impl Feed {
     /// Waits until the state may have changed. It fails only when the client is closed, and is
     /// not cancel safe.
     pub async fn advance(&mut self) -> Result<()> {
-        let State { own, base } = &mut self.state;
-        let (loaded, events) = match self.base.as_mut().zip(base.as_mut()) {
-            Some((watcher, base)) => tokio::select! {
-                events = self.own.next() => (own, events?),
-                events = watcher.next() => (base, events?),
-            },
-            None => (own, self.own.next().await?),
-        };
-        let scope = loaded.head.environment.scope.clone();
-        let mut next = apply(&self.client, loaded, events).await;
-        loop {
-            match next {
-                Ok(None) => return Ok(()),
-                Ok(Some(next)) => {
-                    *loaded = Arc::new(next);
-                    return Ok(());
-                }
-                Err(error @ Error::Client(zabra_core::Error::Closed)) => return Err(error),
-                Err(error) if error.is_transient() => {
-                    tracing::debug!(%scope, %error, "will read again")
-                }
-                Err(error) => {
-                    tracing::warn!(%scope, %error, "cannot read the configuration; keeping the last");
-                    tokio::time::sleep(RETRY_PAUSE * 10).await;
-                }
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-            next = read_again(&self.client, loaded).await.map(Some);
+        let outcome = self.take_events().await;
+        if let Ok(true) = outcome {
+            return Ok(());
         }
+        let (client, scope) = (&self.client, &self.state.own.stable.scope);
+        let mut retry = Retry::new(client, format!("read the next release of {scope}"));
+        if let Err(error) = outcome {
+            retry.after(error).await?;
+        }
+        *self = retry.run(|_| true, || Box::pin(Self::open(client, scope))).await?;
+        Ok(())
+    }
+
+    /// Takes in the next write. False if the state now needs other heads.
+    async fn take_events(&mut self) -> Result<bool> {
+        let next = self.watchers.iter_mut().map(|watcher| Box::pin(watcher.next()));
+        let (events, index, _) = futures_util::future::select_all(next).await;
+        let State { own, base, shared } = &mut self.state;
+        let loaded = [own].into_iter().chain(base).chain(shared.values_mut()).nth(index);
+        let loaded = loaded.expect("each watcher has a head");
+        if let Some(next) = apply(&self.client, loaded, events?).await? {
+            *loaded = Arc::new(next);
+        }
+        Ok(self.state.shared_scopes().iter().eq(self.state.shared.keys()))
     }
 }
 
@@ -237,10 +271,13 @@ async fn apply(
     let scope = &loaded.head.environment.scope;
     let head_path = layout::head(scope);
     let (mut head, mut contents) = (None, loaded.contents());
-    for Event { path, node, .. } in events {
+    for Event { kind, path, node, zxid, .. } in events {
         match node {
             Some(node) if path == head_path => head = Some(Head::decode(scope, Some(&node))?),
             Some(node) => drop(contents.insert(path::name(&path).to_owned(), node.data)),
+            None if path == head_path && kind == EventKind::Deleted => {
+                head = Some(Head { zxid, ..Head::decode(scope, None)? });
+            }
             None => {}
         }
     }

@@ -3,10 +3,15 @@
 //! ```text
 //! access                   the tokens, hashed
 //! audit/N                  one entry each
+//! cursors/DIGEST           how far a webhook has got in the audit trail
 //! heads/APP/ENV            the current release and the canary
 //! heads/APP/ENV/DIGEST     the content of files, shared by the releases that have it
 //! history/APP/ENV/N        the kept releases
 //! instances/APP/ENV/N      receipts, ephemeral
+//! proposals/APP/ENV/DIGEST a change that waits for approval, with its new content beneath
+//! protected                the environments that are protected
+//! services/N               the address of each running service, ephemeral
+//! statements/TOKEN/...     what the holder of a token has said; nobody else can create here
 //! ```
 //! Content lies under the head so that one watch brings a release and its new files together.
 
@@ -24,6 +29,12 @@ pub const AUDIT: &str = "/zabra/config/audit";
 pub const HEADS: &str = "/zabra/config/heads";
 pub const HISTORY: &str = "/zabra/config/history";
 pub const INSTANCES: &str = "/zabra/config/instances";
+pub const CURSORS: &str = "/zabra/config/cursors";
+pub const PROPOSALS: &str = "/zabra/config/proposals";
+pub const PROTECTED: &str = "/zabra/config/protected";
+#[cfg(feature = "service")]
+pub const SERVICES: &str = "/zabra/config/services";
+pub const STATEMENTS: &str = "/zabra/config/statements";
 
 /// Starts every record, which is otherwise JSON.
 const VERSION: &[u8] = b"v1 ";
@@ -48,10 +59,20 @@ pub fn instances(scope: &Scope) -> String {
     format!("{INSTANCES}/{scope}")
 }
 
+pub fn proposals(scope: &Scope) -> String {
+    format!("{PROPOSALS}/{scope}")
+}
+
+pub fn statements(token: &str) -> String {
+    format!("{STATEMENTS}/{token}")
+}
+
 /// The environment that the node at `path` belongs to, and the section that it is in.
 pub fn scope_of(path: &str) -> Option<(&str, Scope)> {
     let mut parts = path.strip_prefix(ROOT)?.strip_prefix('/')?.split('/');
-    Some((parts.next()?, Scope::new(parts.next()?, parts.next()?).ok()?))
+    let section =
+        parts.next().filter(|it| ["heads", "history", "instances", "proposals"].contains(it))?;
+    Some((section, Scope::new(parts.next()?, parts.next()?).ok()?))
 }
 
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
@@ -86,6 +107,10 @@ pub async fn names_under(client: &Client, path: &str) -> Result<Vec<String>> {
         Err(zabra_core::Error::NoNode { .. }) => Ok(Vec::new()),
         names => Ok(names?),
     }
+}
+
+pub async fn paths_under(client: &Client, path: &str) -> Result<Vec<String>> {
+    Ok(names_under(client, path).await?.iter().map(|name| format!("{path}/{name}")).collect())
 }
 
 /// All of a node's children with their values, oldest first.

@@ -41,6 +41,7 @@ mod scope;
 mod secret;
 #[cfg(feature = "service")]
 pub mod service;
+mod shared;
 mod snapshot;
 #[cfg(feature = "publish")]
 mod store;
@@ -50,13 +51,14 @@ pub use canary::Audience;
 pub use client::{Config, Follower, Watch, replace_file};
 pub use error::{Error, Problem, Result};
 pub use format::Format;
-pub use receipt::{Instance, Receipt, Verdict};
-pub use release::{Environment, Kind, Release};
+pub use receipt::{Instance, Receipt, Rejection, Running, Verdict};
+pub use release::{Environment, Kind, Proposal, Release};
 pub use scope::Scope;
 pub use secret::Keys;
+pub use shared::SHARED_FILE;
 pub use snapshot::Snapshot;
 #[cfg(feature = "publish")]
 pub use store::{
-    AuditEntry, Draft, FileDiff, InstanceStatus, Preview, Progress, Published, Rollout, Store,
-    Terms,
+    AuditCursor, AuditEntry, Draft, FileDiff, Hit, InstanceStatus, Preview, Progress, Published,
+    Rollout, Store, Terms,
 };

@@ -12,6 +12,9 @@ pub const MAX_FILES: usize = 128;
 /// The deepest nesting of tables and lists in a structured file.
 pub const MAX_DEPTH: usize = 32;
 
+/// The most apps whose settings one environment shares.
+pub const MAX_SHARED_APPS: usize = 16;
+
 /// The longest name of an app, environment, file, token or label, in bytes.
 pub const MAX_NAME_BYTES: usize = 128;
 
@@ -20,6 +23,9 @@ pub const MAX_COMMENT_BYTES: usize = 1024;
 
 /// The most labels, and the most addresses, that choose a canary's instances.
 pub const MAX_AUDIENCE_ENTRIES: usize = 64;
+
+/// The most proposals that wait in one environment.
+pub const MAX_PROPOSALS: usize = 32;
 
 /// How many releases of an environment are kept.
 pub const KEPT_RELEASES: u64 = 100;

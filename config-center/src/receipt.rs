@@ -1,15 +1,15 @@
 //! What instances report, and the task that keeps it in the ensemble.
 
+use std::future::pending;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use zabra_core::{Client, OwnedNode};
+use zabra_core::{Client, Condition, Event, EventKind, Op, OwnedNode, Retry, Watcher};
 
-use crate::access::Access;
-use crate::feed::RETRY_PAUSE;
-use crate::{Error, Result, Scope, Snapshot, layout};
+use crate::access::{Access, lost_race};
+use crate::{Result, Scope, Snapshot, layout};
 
 /// Receipts wait this long, so that writing them does not hold up the release on its way to
 /// the other instances, and a burst of releases costs one write.
@@ -63,6 +63,41 @@ pub struct Receipt {
     pub reason: Option<String>,
     /// When, in Unix milliseconds by the reporter's clock.
     pub time: u64,
+    /// While it rejects them, what it uses instead, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub running: Option<Running>,
+    /// The environments, as `APP/ENV`, whose releases the rejection is put down to; none if that
+    /// is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blamed: Vec<String>,
+    /// What it rejected before it applied these, such as a canary that was then aborted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_rejection: Option<Rejection>,
+    /// The name of the token that it logged in with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
+}
+
+/// The releases that an instance uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Running {
+    /// The environment's release.
+    pub release: u64,
+    /// The release of `default` beneath that.
+    pub default_release: u64,
+}
+
+/// Releases that an instance refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The environment's release.
+    pub release: u64,
+    /// The release of `default` beneath that.
+    pub default_release: u64,
+    /// Why.
+    pub reason: String,
 }
 
 impl Receipt {
@@ -76,6 +111,10 @@ impl Receipt {
             verdict: Verdict::Starting,
             reason: None,
             time: layout::now(),
+            running: None,
+            blamed: Vec::new(),
+            last_rejection: None,
+            login: None,
         }
     }
 
@@ -90,20 +129,17 @@ pub(crate) struct Reporter(watch::Sender<Vec<Receipt>>);
 
 impl Reporter {
     /// Creates the node, so that the instance is listed once this returns.
-    pub async fn register(client: &Client, scope: &Scope, receipts: Vec<Receipt>) -> Self {
-        let node = create(client, scope, &layout::encode(&receipts)).await.ok();
-        Self::start(client, scope, receipts, node)
+    pub async fn register(client: &Client, scope: &Scope, receipt: Receipt) -> Self {
+        let name = layout::digest(&layout::encode(&(&receipt.instance, &receipt.file)));
+        let seat = format!("{}/{name}", layout::instances(scope));
+        let seat = client.watch(&seat).await.ok().map(|changes| (seat, changes));
+        let mut keeper = Keeper { client: client.clone(), scope: scope.clone(), node: None, seat };
+        let _ = keeper.write(&layout::encode(&[&receipt])).await;
+        keeper.spawn(vec![receipt])
     }
 
-    pub fn start(
-        client: &Client,
-        scope: &Scope,
-        first: Vec<Receipt>,
-        node: Option<OwnedNode>,
-    ) -> Self {
-        let (sender, receipts) = watch::channel(first);
-        tokio::spawn(keep(client.clone(), scope.clone(), receipts, node));
-        Self(sender)
+    pub fn start(client: &Client, scope: &Scope, first: Vec<Receipt>) -> Self {
+        Keeper { client: client.clone(), scope: scope.clone(), node: None, seat: None }.spawn(first)
     }
 
     pub fn report(&self, receipts: Vec<Receipt>) {
@@ -111,48 +147,87 @@ impl Reporter {
     }
 }
 
-async fn keep(
+struct Keeper {
     client: Client,
     scope: Scope,
-    mut receipts: watch::Receiver<Vec<Receipt>>,
-    mut node: Option<OwnedNode>,
-) {
-    let mut has_warned = false;
-    loop {
-        if let Some(held) = &node {
-            tokio::select! {
-                _ = receipts.changed() => {}
-                () = held.session().ended() => {}
-            }
-            tokio::time::sleep(HOLD_BACK).await;
-        }
-        if receipts.has_changed().is_err() {
-            return;
-        }
-        let data = layout::encode(&*receipts.borrow_and_update());
-        if let Some(held) = &node
-            && held.session().set(held.path(), &data).await.is_ok()
-        {
-            continue;
-        }
-        node = match create(&client, &scope, &data).await {
-            Ok(node) => Some(node),
-            Err(Error::Client(zabra_core::Error::Closed)) => return,
-            Err(error) => {
-                if error.is_denied() && !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%scope, %error, "cannot leave receipts until the first release");
-                }
-                tokio::time::sleep(RETRY_PAUSE * if error.is_denied() { 10 } else { 1 }).await;
-                None
-            }
-        };
-    }
+    node: Option<OwnedNode>,
+    /// The path that stands for the instance, and its changes. An instance that starts again takes
+    /// it from its dead self, and so is listed once. A namesake that is alive notices, and moves
+    /// to a numbered node.
+    seat: Option<(String, Watcher)>,
 }
 
-async fn create(client: &Client, scope: &Scope, data: &[u8]) -> Result<OwnedNode> {
-    let directory = layout::instances(scope);
-    let access = Access::read(client).await?;
-    access.make_directory(client, &directory).await?;
-    let create = access.create(&format!("{directory}/"), data).sequential();
-    Ok(client.session().await?.multi_owned([access.unchanged(), create]).await?.1)
+impl Keeper {
+    fn spawn(self, first: Vec<Receipt>) -> Reporter {
+        let (sender, receipts) = watch::channel(first);
+        tokio::spawn(self.run(receipts));
+        Reporter(sender)
+    }
+
+    async fn run(mut self, mut receipts: watch::Receiver<Vec<Receipt>>) {
+        let mut retry = Retry::new(&self.client, format!("leave receipts in {}", self.scope));
+        loop {
+            if let Some(held) = &self.node {
+                let may_be_gone = async {
+                    let Some((_, changes)) = &mut self.seat else { return pending().await };
+                    let is_set =
+                        |events: Vec<Event>| events.iter().all(|it| it.kind == EventKind::Changed);
+                    while changes.next().await.is_ok_and(is_set) {}
+                };
+                tokio::select! {
+                    _ = receipts.changed() => tokio::time::sleep(HOLD_BACK).await,
+                    () = held.session().ended() => {}
+                    () = may_be_gone => {}
+                }
+            }
+            if receipts.has_changed().is_err() {
+                return;
+            }
+            let data = layout::encode(&*receipts.borrow_and_update());
+            match self.write(&data).await.map_err(|error| retry.after(error)) {
+                Ok(()) => retry.reset(),
+                Err(pause) => {
+                    let Ok(()) = pause.await else { return };
+                }
+            }
+        }
+    }
+
+    async fn write(&mut self, data: &[u8]) -> Result<()> {
+        if let Some(held) = &self.node {
+            match held.session().multi([held.check(), Op::set(held.path(), data)]).await {
+                Ok(_) => return Ok(()),
+                // An instance that was shut out stays listed, so that its operator sees it.
+                Err(error @ zabra_core::Error::Denied { .. }) => return Err(error.into()),
+                Err(error) if !error.is_transient() => self.seat = None,
+                Err(_) => {}
+            }
+        }
+        self.node = None;
+        match self.create(data).await {
+            Err(error) if lost_race(&error) && self.seat.take().is_some() => {
+                self.create(data).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn create(&mut self, data: &[u8]) -> Result<()> {
+        let (client, directory) = (&self.client, layout::instances(&self.scope));
+        let access = Access::read(client).await?;
+        access.make_directory(client, &directory).await?;
+        let mut ops = vec![access.unchanged()];
+        match &self.seat {
+            Some((path, _)) => {
+                let taken = client.exists(path).await?;
+                ops.extend(
+                    taken.map(|it| Op::delete(path).only_if(Condition::CreatedAt(it.czxid))),
+                );
+                ops.push(access.create(path, data));
+            }
+            None => ops.push(access.create(&format!("{directory}/"), data).sequential()),
+        }
+        self.node = Some(client.session().await?.multi_owned(ops).await?.1);
+        Ok(())
+    }
 }

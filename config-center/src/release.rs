@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Audience, Instance, Scope};
+use crate::{Audience, Instance, Problem, Scope};
 
 /// How a release came about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,80 @@ pub struct Release {
     pub source: Option<u64>,
     /// The instances that a canary is for.
     pub audience: Option<Audience>,
+    /// Who published the canary that this widens, promotes or aborts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writer: Option<String>,
+    /// The number of the proposal that it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<u64>,
+    /// Who approved that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// What its publisher called the request, to know it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+}
+
+impl Release {
+    /// What holds the place of a protected environment's next release. Older clients list it.
+    pub(crate) fn reservation(environment: &Environment) -> Self {
+        Self {
+            number: environment.latest() + 1,
+            kind: Kind::Other,
+            author: String::new(),
+            time: 0,
+            comment: "Not a release: this environment is protected. Upgrade zabra to propose"
+                .into(),
+            files: environment.releases().last().map(|it| it.files.clone()).unwrap_or_default(),
+            changed: Vec::new(),
+            source: None,
+            audience: None,
+            writer: None,
+            proposal: None,
+            approver: None,
+            request_id: None,
+        }
+    }
+
+    pub(crate) fn is_reservation(&self) -> bool {
+        self.kind == Kind::Other && self.time == 0
+    }
+}
+
+/// A change to a protected environment, waiting for a second person.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Proposal {
+    /// Which environment.
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// Its number within the environment. None is used twice.
+    pub number: u64,
+    /// A digest of all that it would do.
+    pub digest: String,
+    /// The kind of release that it would be.
+    pub kind: Kind,
+    /// The token that made it.
+    pub author: String,
+    /// When, in Unix milliseconds by the author's clock.
+    pub time: u64,
+    /// Why.
+    pub comment: String,
+    /// The environment's latest release at that time.
+    pub base: u64,
+    /// The files that it would add, change or remove.
+    pub changed: Vec<String>,
+    /// The release whose files a rollback or a canary's next step takes.
+    pub source: Option<u64>,
+    /// The instances that a canary would be for.
+    pub audience: Option<Audience>,
+    /// Who has approved it, while it waits for a service to release it.
+    pub approver: Option<String>,
+    /// Whether another release has been made since, so that it cannot be approved.
+    pub is_stale: bool,
+    /// What its author was warned of. Only the call that made it gives these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Problem>,
 }
 
 /// The releases that are out in one environment.
@@ -78,11 +152,14 @@ pub struct Environment {
     pub stable: Option<Release>,
     /// The canary, while one is out.
     pub canary: Option<Release>,
+    /// Whether a change to it needs a second person's approval.
+    #[serde(default)]
+    pub is_protected: bool,
 }
 
 impl Environment {
     pub(crate) fn empty(scope: &Scope) -> Self {
-        Self { scope: scope.clone(), stable: None, canary: None }
+        Self { scope: scope.clone(), stable: None, canary: None, is_protected: false }
     }
 
     /// The number of the last release, canary or not; 0 if there is none.

@@ -46,6 +46,11 @@ impl Scope {
     pub(crate) fn base(&self) -> Option<Self> {
         (!self.is_default()).then(|| Self { app: self.app.clone(), env: DEFAULT_ENV.to_owned() })
     }
+
+    /// The environments that its readers read, the lower first.
+    pub(crate) fn with_base(&self) -> impl Iterator<Item = Self> + use<> {
+        self.base().into_iter().chain([self.clone()])
+    }
 }
 
 impl fmt::Display for Scope {
@@ -77,6 +82,14 @@ pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// A file's name may have folders, as in `nginx/site.conf`.
+pub(crate) fn check_file_name(name: &str) -> Result<()> {
+    if name.len() > MAX_NAME_BYTES {
+        return check_name("file name", name);
+    }
+    name.split('/').try_for_each(|part| check_name("file name", part))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,6 +99,10 @@ mod tests {
         assert_eq!("商店/prod-1/".parse::<Scope>().unwrap().to_string(), "商店/prod-1");
         for text in ["shop", "shop/", "a/b/c", "../x", "a b/c", "a/*", "a/<b>"] {
             assert!(text.parse::<Scope>().is_err(), "{text}");
+        }
+        assert!(check_file_name("nginx/site.conf").is_ok());
+        for name in ["", "/a", "a/", "a//b", "../a", "a/./b", "a\\b"] {
+            assert!(check_file_name(name).is_err(), "{name}");
         }
     }
 }

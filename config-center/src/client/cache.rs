@@ -1,7 +1,7 @@
 //! The last good snapshot on disk, with its secrets still sealed.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -43,7 +43,12 @@ pub fn replace_file(path: &Path, content: &[u8], is_private: bool) -> Result<()>
         }
         file.write_all(content)?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
+        file.persist(path).map_err(|refusal| match refusal.error.kind() {
+            ErrorKind::ResourceBusy => std::io::Error::other(
+                "a file that is mounted by itself cannot be replaced; mount its folder instead",
+            ),
+            _ => refusal.error,
+        })?;
         #[cfg(unix)]
         std::fs::File::open(directory)?.sync_all()?;
         Ok(())
@@ -91,7 +96,7 @@ impl Cache {
     /// `None` if nothing was ever saved.
     pub fn load(&self, keys: &Keys) -> Result<Option<Snapshot>> {
         let bytes = match std::fs::read(&self.path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(Error::io(&self.path))?,
         };
         let place = self.path.display().to_string();
@@ -111,9 +116,8 @@ impl Cache {
         };
         let layers: Vec<CachedLayer> = layout::decode(&place, record)?;
         let layers: Option<Vec<_>> = layers.into_iter().map(layer).collect();
-        let mut layers = layers.ok_or_else(damaged)?;
-        let own = layers.pop().ok_or_else(damaged)?;
-        Ok(Some(Snapshot { own, base: layers.pop(), keys: Some(keys.clone()) }))
+        let snapshot = layers.and_then(|layers| Snapshot::of(&layers, Some(keys.clone())));
+        snapshot.map(Some).ok_or_else(damaged)
     }
 }
 
@@ -170,7 +174,7 @@ mod tests {
 
         let files = [("a.txt".to_owned(), b"\xff\r\n".to_vec().into())].into();
         let layer = Layer { scope: "a/b".parse().unwrap(), release: 7, is_canary: false, files };
-        cache.save(&Snapshot { own: Arc::new(layer), base: None, keys: None }).await;
+        cache.save(&Snapshot::alone(Arc::new(layer), &keys)).await;
         let loaded = cache.load(&keys).unwrap().unwrap();
         assert_eq!((loaded.release(), &*loaded.content("a.txt").unwrap()), (7, &b"\xff\r\n"[..]));
 

@@ -1,5 +1,6 @@
 //! The application's side: reading an environment, and answering for each release.
 
+mod answers;
 mod cache;
 mod subscription;
 mod watch;
@@ -17,7 +18,7 @@ use zabra_core::Client;
 use crate::canary::check_label;
 use crate::feed::State;
 use crate::limits::{MAX_AUDIENCE_ENTRIES, MAX_NAME_BYTES};
-use crate::scope::check_name;
+use crate::scope::check_file_name;
 use crate::{Error, Instance, Keys, Result, Scope, Snapshot};
 
 /// One instance's view of one environment.
@@ -138,7 +139,7 @@ impl Config {
     /// # Errors
     /// [`Error::BadInput`]. A failure to reach the ensemble comes from [`Follower::next`].
     pub fn follow(&self, file: Option<&str>) -> Result<Follower> {
-        file.map(|name| check_name("file name", name)).transpose()?;
+        file.map(check_file_name).transpose()?;
         let Instance { name, labels, .. } = &self.instance;
         if name.len() > MAX_NAME_BYTES || labels.len() > MAX_AUDIENCE_ENTRIES {
             let reason =

@@ -1,16 +1,20 @@
 //! The releases that are meant for one instance, and its answers to them.
 
 use std::fmt::{self, Display};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
+use zabra_core::Retry;
 
 use super::Config;
-use crate::feed::{Feed, RETRY_PAUSE};
-use crate::limits::MAX_COMMENT_BYTES;
+use super::answers::Answers;
+use crate::access::{Access, login_of};
+use crate::feed::Feed;
+use crate::feed::Head;
 use crate::receipt::Reporter;
-use crate::{Error, Receipt, Result, Snapshot, Verdict};
+use crate::{Error, Receipt, Result, Right, Snapshot, layout};
 
 /// The releases that are meant for one instance, from [`Config::follow`].
 ///
@@ -20,7 +24,7 @@ pub struct Follower {
     config: Config,
     snapshots: watch::Receiver<Option<Snapshot>>,
     first_failure: Option<oneshot::Receiver<Error>>,
-    registration: Arc<OnceLock<(Receipt, Reporter)>>,
+    answers: Arc<Mutex<Answers>>,
     task: AbortHandle,
 }
 
@@ -28,10 +32,10 @@ impl Follower {
     pub(super) fn start(config: Config, file: Option<&str>) -> Self {
         let (sender, snapshots) = watch::channel(None);
         let (fail, first_failure) = oneshot::channel();
-        let registration = Arc::new(OnceLock::new());
-        let task = run(config.clone(), file.map(str::to_owned), registration.clone(), sender, fail);
+        let answers = Arc::<Mutex<Answers>>::default();
+        let task = run(config.clone(), file.map(str::to_owned), answers.clone(), sender, fail);
         let task = tokio::spawn(task).abort_handle();
-        Self { config, snapshots, first_failure: Some(first_failure), registration, task }
+        Self { config, snapshots, first_failure: Some(first_failure), answers, task }
     }
 
     /// Gives the current release, and after that waits for a later one. A slow reader skips to
@@ -61,35 +65,33 @@ impl Follower {
 
     /// Reports that the instance now uses `snapshot`.
     pub fn applied(&self, snapshot: &Snapshot) {
-        self.report(snapshot, Verdict::Applied, None);
+        lock(&self.answers).apply(&self.config.client, snapshot);
     }
 
-    /// Reports that the instance cannot use `snapshot`. Its secrets are taken out of `reason`.
+    /// Reports that the instance cannot use `snapshot`.
+    ///
+    /// The secrets of `snapshot`, and of the one applied last, are taken out of `reason`, as are
+    /// colour codes. Of a reason over 1 KiB, the end is kept.
     pub fn rejected(&self, snapshot: &Snapshot, reason: impl Display) {
-        let mut reason = snapshot.scrub(reason.to_string());
-        reason.truncate(reason.floor_char_boundary(MAX_COMMENT_BYTES));
-        tracing::warn!(scope = %self.config.scope, release = snapshot.release(), ?reason, "rejected a release");
-        let _receipt = self.report(snapshot, Verdict::Rejected, Some(reason));
+        let Config { client, scope, .. } = &self.config;
+        let (reason, _receipts) = lock(&self.answers).reject(client, snapshot, &reason.to_string());
+        tracing::warn!(%scope, release = snapshot.release(), ?reason, "rejected a release");
         #[cfg(feature = "publish")]
-        if let Some(receipt) = _receipt.filter(|_| snapshot.is_canary()) {
+        for (scope, receipt) in _receipts.into_iter().filter(|_| snapshot.is_canary()) {
             // This fails without the right to publish, and then the service does it.
-            let (store, scope) =
-                (crate::Store::new(&self.config.client), self.config.scope.clone());
+            let store = crate::Store::new(client);
             tokio::spawn(async move { store.abort_if_rejected(&scope, &receipt).await.ok() });
         }
     }
 
-    fn report(
-        &self,
-        snapshot: &Snapshot,
-        verdict: Verdict,
-        reason: Option<String>,
-    ) -> Option<Receipt> {
-        let (blank, reporter) = self.registration.get()?;
-        let receipt = Receipt { reason, ..blank.clone().on(snapshot, verdict) };
-        reporter.report(vec![receipt.clone()]);
-        Some(receipt)
+    /// Takes note of what the instance uses, without reporting it.
+    pub(super) fn runs(&self, snapshot: &Snapshot) {
+        lock(&self.answers).running = Some(snapshot.clone());
     }
+}
+
+fn lock(answers: &Mutex<Answers>) -> MutexGuard<'_, Answers> {
+    answers.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Drop for Follower {
@@ -107,39 +109,79 @@ impl fmt::Debug for Follower {
 async fn run(
     config: Config,
     file: Option<String>,
-    registration: Arc<OnceLock<(Receipt, Reporter)>>,
+    answers: Arc<Mutex<Answers>>,
     snapshots: watch::Sender<Option<Snapshot>>,
     fail: oneshot::Sender<Error>,
 ) {
     let Config { client, scope, keys, .. } = &config;
-    let mut fail = Some(fail);
+    let (mut fail, mut retry) = (Some(fail), Retry::new(client, format!("read {scope}")));
     let (instance, mut feed) = loop {
         let open = async { Ok((config.identify().await?, Feed::open(client, scope).await?)) };
-        match (open.await, fail.take()) {
+        let pause = match (open.await, fail.take()) {
             (Ok(opened), _) => break opened,
-            (Err(Error::Client(zabra_core::Error::Closed)), _) => return,
-            (Err(error), Some(fail)) => drop(fail.send(error)),
-            (Err(error), None) => tracing::debug!(%scope, %error, "will read again"),
-        }
-        tokio::time::sleep(RETRY_PAUSE).await;
+            (Err(error), Some(fail)) => {
+                let _ = fail.send(error);
+                continue;
+            }
+            (Err(error), None) => retry.after(error),
+        };
+        let Ok(()) = pause.await else { return };
     };
-    let blank = Receipt::new(instance.clone(), "native", file.as_deref());
-    let reporter = Reporter::register(client, scope, vec![blank.clone()]).await;
-    registration.get_or_init(|| (blank, reporter));
-    loop {
-        let next = feed.state().snapshot(Some(&instance), keys);
-        snapshots.send_if_modified(|last| {
-            let is_new = !last.as_ref().is_some_and(|last| is_same(last, &next));
-            *last = Some(next);
-            is_new
-        });
-        if feed.advance().await.is_err() {
-            return;
+    let login = login_of(client).await.unwrap_or_default();
+    let blank = Receipt { login, ..Receipt::new(instance.clone(), "native", file.as_deref()) };
+    let mut reporters = Vec::new();
+    for part in feed.state().snapshot(Some(&instance), keys).by_app() {
+        let scope = part.own.scope.clone();
+        reporters.push((scope.clone(), Reporter::register(client, &scope, blank.clone()).await));
+    }
+    {
+        let mut answers = lock(&answers);
+        answers.blank = Some(blank);
+        answers.reporters.extend(reporters);
+    }
+    let follow = async {
+        loop {
+            let next = feed.state().snapshot(Some(&instance), keys);
+            snapshots.send_if_modified(|last| {
+                // Numbers alone can repeat, after an ensemble is restored from a backup.
+                let is_same =
+                    |it: &Snapshot| it.edition() == next.edition() && it.has_same_files(&next);
+                let is_new = !last.as_ref().is_some_and(is_same);
+                *last = Some(next);
+                is_new
+            });
+            if feed.advance().await.is_err() {
+                return;
+            }
         }
+    };
+    let warn = Retry::new(client, "follow the tokens").run(|_| true, || warn_if_shut_out(&config));
+    tokio::select! {
+        () = follow => {}
+        _ = warn => {}
     }
 }
 
-/// Numbers alone can repeat, after an ensemble is restored from a backup.
-fn is_same(a: &Snapshot, b: &Snapshot) -> bool {
-    a.layers().zip(b.layers()).all(|(a, b)| a.release == b.release && a.files == b.files)
+/// The ensemble sends no events to a client that may not read, so nothing else would tell.
+async fn warn_if_shut_out(Config { client, scope, .. }: &Config) -> Result<()> {
+    let mut changes = client.watch(layout::ACCESS).await?;
+    loop {
+        changes.next().await?;
+        let (access, login) = (Access::read(client).await?, client.identities().await?);
+        if access.holder(&login).is_some_and(|token| token.allows(Right::View, scope)) {
+            continue;
+        }
+        // The ACLs follow the tokens a moment later, and never bind the superuser.
+        for _ in 0..60 {
+            if Head::read(client, scope).await.is_err_and(|error| error.is_denied()) {
+                tracing::error!(
+                    %scope,
+                    "this instance may no longer read its configuration, as access control is on \
+                     and it has no valid token; it keeps its last release until restarted with one"
+                );
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
 }

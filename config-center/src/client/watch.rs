@@ -102,6 +102,9 @@ impl<T> Keeper<T> {
             let value = Arc::new((self.read)(&snapshot).ok()?);
             Some(Current { value, snapshot, is_from_cache: true })
         });
+        if let Ok(Some(current)) = &cached {
+            self.follower.runs(&current.snapshot);
+        }
         let live = match cached {
             Ok(Some(_)) => tokio::time::timeout(CACHE_PATIENCE, self.follower.next()).await,
             _ => Ok(self.follower.next().await),
@@ -160,7 +163,7 @@ impl<T> Keeper<T> {
     fn has_same_input(&self, a: &Snapshot, b: &Snapshot) -> bool {
         match &self.file {
             Some(name) => a.sources(name) == b.sources(name),
-            None => a.layers().zip(b.layers()).all(|(a, b)| a.files == b.files),
+            None => a.has_same_files(b),
         }
     }
 }

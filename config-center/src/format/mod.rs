@@ -1,15 +1,30 @@
-//! The formats of files: parsing, overlaying and writing them.
+//! The formats of files: parsing them into one model, and laying one file over another.
 
+pub(crate) mod document;
+mod json;
+pub(crate) mod profile;
 pub(crate) mod properties;
 #[cfg(feature = "publish")]
 pub(crate) mod schema;
+mod splice;
+#[cfg(test)]
+mod tests;
+mod toml;
 pub(crate) mod typed;
+pub(crate) mod yaml;
+
+use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
 
+use self::document::{Document, Node, Place, Shape, Table};
 use crate::error::Flaw;
 use crate::limits::MAX_DEPTH;
+
+pub(crate) const SCHEMA_SUFFIX: &str = ".schema.json";
+const BOM: &str = "\u{feff}";
+/// The most bytes in all of a file's keys, once each is written with those above it.
+const MAX_FLAT_KEY_BYTES: usize = 64 << 20;
 
 /// A file's format, which the end of its name decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -18,11 +33,11 @@ use crate::limits::MAX_DEPTH;
 pub enum Format {
     /// `.properties`: Java's format, in UTF-8.
     Properties,
-    /// `.yaml` or `.yml`: one document of YAML 1.2.
+    /// `.yaml` or `.yml`: YAML 1.2, in one document or several.
     Yaml,
     /// `.toml`.
     Toml,
-    /// `.json`.
+    /// `.json`, which may have comments and trailing commas.
     Json,
     /// Anything else. It is not checked, and replaces the file in `default` whole.
     Text,
@@ -42,254 +57,164 @@ impl Format {
     }
 
     /// Properties give a flat table of strings, and text gives one string.
-    pub(crate) fn parse(self, content: &[u8]) -> Result<Value, Flaw> {
-        let text = decode(content)?;
-        let value = match self {
-            Self::Properties => Value::Object(properties::parse(text)?),
-            Self::Yaml => parse_yaml(text)?,
-            Self::Toml => from_toml(parse_toml(text)?.into())?,
-            Self::Json => parse_json(text)?,
-            Self::Text => text.into(),
+    pub(crate) fn parse(self, content: &[u8]) -> Result<Document, Flaw> {
+        let source: Arc<str> = decode(content)?.into();
+        let document = match self {
+            Self::Properties => properties::parse(&source),
+            Self::Yaml => yaml::parse(&source),
+            Self::Toml => toml::parse(&source),
+            Self::Json => json::parse(&source),
+            Self::Text => {
+                let root = Node::string(&*source, Place::new(&source, 0..source.len()));
+                Ok(Document { roots: vec![root], ..Document::default() })
+            }
         };
-        if depth(&value) > MAX_DEPTH {
-            return Err(Flaw::new(None, format!("it nests over {MAX_DEPTH} deep; flatten it")));
+        let document = document.map_err(|flaw| blame_blank(&source, flaw))?;
+        for root in &document.roots {
+            if root.depth() > MAX_DEPTH {
+                return Err(too_deep());
+            }
+            if flat_key_bytes(root, 0) > MAX_FLAT_KEY_BYTES {
+                return Err(Flaw::new(None, "too many values lie under long keys; shorten those"));
+            }
         }
-        Ok(value)
+        Ok(document)
     }
 
-    /// The text of `own` laid over `base`.
-    pub(crate) fn overlay(self, base: &[u8], own: &[u8]) -> Result<String, Flaw> {
-        let unwritable = |error: &dyn std::error::Error| Flaw::new(None, error.to_string());
-        let merged = || Ok(merge(self.parse(base)?, self.parse(own)?));
-        match self {
-            Self::Properties => Ok(properties::write(&flatten(merged()?))),
-            Self::Yaml => serde_saphyr::to_string(&merged()?).map_err(|error| unwritable(&error)),
-            Self::Json => Ok(format!("{:#}\n", merged()?)),
-            // TOML is merged as it is, because JSON's values have no dates.
-            Self::Toml => {
-                let merged = merge_toml(parse_toml(decode(base)?)?, parse_toml(decode(own)?)?);
-                toml::to_string(&merged).map_err(|error| unwritable(&error))
+    /// The values of files that lie over each other, the lowest first, for the environment `env`.
+    /// The parts of a file that has several lie over each other too, unless they name profiles
+    /// that `env` is not among.
+    pub(crate) fn values(self, contents: &[impl AsRef<[u8]>], env: &str) -> Result<Node, Flaw> {
+        let mut parts = Vec::new();
+        for content in contents {
+            let mut roots = self.parse(content.as_ref())?.roots;
+            if roots.len() > 1 {
+                roots.retain(|root| profile::applies(root, &[env]));
             }
-            Self::Text => Ok(decode(own)?.to_owned()),
+            parts.extend(roots);
         }
+        let nothing = || Node::new(Shape::Table(Table::new()), Place::new(&"".into(), 0..0));
+        Ok(parts.into_iter().reduce(|base, own| self.merge(base, own)).unwrap_or_else(nothing))
+    }
+
+    /// The content of files that lie over each other, the lowest first.
+    pub(crate) fn overlay_all(self, contents: Vec<impl AsRef<[u8]>>) -> Result<Vec<u8>, Flaw> {
+        let Some((lowest, above)) = contents.split_first() else { return Ok(Vec::new()) };
+        above.iter().try_fold(lowest.as_ref().to_vec(), |base, own| {
+            self.overlay(&base, own.as_ref()).map(String::into_bytes)
+        })
+    }
+
+    /// Whether two files have the same values, in the same order and spelling.
+    pub(crate) fn reads_alike(self, a: &[u8], b: &[u8]) -> bool {
+        let (Ok(a), Ok(b)) = (self.parse(a), self.parse(b)) else { return false };
+        a.roots == b.roots && a.roots.iter().map(Node::leaves).eq(b.roots.iter().map(Node::leaves))
+    }
+
+    /// The text of `base` with `own` laid over it. What `own` does not name stays as it is.
+    fn overlay(self, base: &[u8], own: &[u8]) -> Result<String, Flaw> {
+        let (base_text, own_text) = (decode(base)?, decode(own)?);
+        let text = match (&self.parse(base)?.roots[..], &self.parse(own)?.roots[..]) {
+            ([base], [own]) if base.table().is_some() && own.table().is_some() => {
+                let merged = self.merge(base.clone(), own.clone());
+                match self {
+                    _ if merged == *base => base_text.to_owned(),
+                    Self::Toml => toml::overlay(base_text, own_text, &merged)?,
+                    _ => self.write_over(base, &merged),
+                }
+            }
+            ([_], [_]) => own_text.to_owned(),
+            _ => self.append_parts(base_text, own_text),
+        };
+        Ok(if base.starts_with(BOM.as_bytes()) { [BOM, &text].concat() } else { text })
+    }
+
+    fn merge(self, mut base: Node, own: Node) -> Node {
+        if self == Self::Yaml {
+            base.respell(&own);
+        }
+        base.merge(own)
+    }
+
+    /// Edits the text of `base` if the result reads back as `merged`, and else writes all anew.
+    fn write_over(self, base: &Node, merged: &Node) -> String {
+        let reads_back = |text: &String| {
+            let roots = self.parse(text.as_bytes()).unwrap_or_default().roots;
+            matches!(&roots[..], [root] if root == merged)
+        };
+        splice::splice(self, base, merged).filter(reads_back).unwrap_or_else(|| match self {
+            Self::Yaml => yaml::write(merged),
+            Self::Json => json::write(merged) + "\n",
+            _ => properties::write(properties::entries(merged)),
+        })
+    }
+
+    /// Where a file has several parts, a later one wins, so those of the overlay go last.
+    fn append_parts(self, base: &str, own: &str) -> String {
+        let first = own.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+        let marker = match (self, first) {
+            // The blank line ends a value that the last line continues.
+            (Self::Properties, _) => "\n#---\n",
+            (_, Some(line)) if line.starts_with('%') => "...\n",
+            (_, Some(line)) if line.starts_with("---") => "",
+            _ => "---\n",
+        };
+        let end = if base.is_empty() || base.ends_with('\n') { "" } else { "\n" };
+        [base, &[end, marker].concat().replace('\n', splice::newline_of(base)), own].concat()
     }
 }
-
-pub(crate) const SCHEMA_SUFFIX: &str = ".schema.json";
 
 /// The name of the structured file that a file called `name` is the schema of.
 pub(crate) fn schema_subject(name: &str) -> Option<&str> {
     name.strip_suffix(SCHEMA_SUFFIX).filter(|subject| Format::of(subject) != Format::Text)
 }
 
-/// Tables merge key by key. Anything else, a list too, is replaced.
-pub(crate) fn merge(base: Value, own: Value) -> Value {
-    match (base, own) {
-        (Value::Object(mut merged), Value::Object(own)) => {
-            for (key, own) in own {
-                let base = merged.remove(&key).unwrap_or_default();
-                merged.insert(key, merge(base, own));
-            }
-            Value::Object(merged)
-        }
-        (_, own) => own,
-    }
-}
-
-fn merge_toml(mut merged: toml::Table, own: toml::Table) -> toml::Table {
-    for (key, own) in own {
-        let value = match (merged.remove(&key), own) {
-            (Some(toml::Value::Table(base)), toml::Value::Table(own)) => {
-                merge_toml(base, own).into()
-            }
-            (_, own) => own,
-        };
-        merged.insert(key, value);
-    }
-    merged
-}
-
-/// Keys as Spring writes them: `db.hosts[0]`. Null and empty lists become empty strings.
-pub(crate) fn flatten(value: Value) -> Map<String, Value> {
-    fn walk(key: String, value: Value, flat: &mut Map<String, Value>) {
-        match value {
-            Value::Object(table) => table.into_iter().for_each(|(name, value)| {
-                walk(if key.is_empty() { name } else { format!("{key}.{name}") }, value, flat);
-            }),
-            Value::Array(list) if !list.is_empty() => (0..).zip(list).for_each(|(index, value)| {
-                walk(format!("{key}[{index}]"), value, flat);
-            }),
-            Value::Null | Value::Array(_) => drop(flat.insert(key, "".into())),
-            value => drop(flat.insert(key, value)),
-        }
-    }
-    let mut flat = Map::new();
-    walk(String::new(), value, &mut flat);
-    flat
-}
-
-fn decode(content: &[u8]) -> Result<&str, Flaw> {
+/// The text without its byte order mark.
+pub(crate) fn decode(content: &[u8]) -> Result<&str, Flaw> {
     let text = str::from_utf8(content).map_err(|error| {
-        Flaw::at_offset(content, error.valid_up_to(), "this is not UTF-8; save the file as UTF-8")
+        let message = "this is not UTF-8; save the file as UTF-8, or publish it with its \
+                       encoding, as in `--encoding latin1`";
+        Flaw::at_offset(content, error.valid_up_to(), message)
     })?;
-    Ok(text.trim_start_matches('\u{feff}'))
+    Ok(text.trim_start_matches(BOM))
 }
 
-fn parse_json(text: &str) -> Result<Value, Flaw> {
-    serde_json::from_str(text).map_err(|error| {
-        let mut message = cut_at(&error.to_string(), " at line ");
-        if matches!(&*message, "expected value" | "key must be a string") {
-            message += "; JSON has no comments, single quotes or bare words";
-        }
-        Flaw::new(error.line(), message)
-    })
-}
-
-fn parse_yaml(text: &str) -> Result<Value, Flaw> {
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH + 1 },
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        with_snippet: false,
+/// The name of a character that looks like a space, or like nothing, and is neither to a parser.
+fn name_of_blank(c: char) -> Option<String> {
+    let name = match c {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => "a no-break space",
+        '\u{3000}' => "a full-width space",
+        '\u{200b}' | '\u{2060}' | '\u{feff}' => "a zero-width space",
+        '\u{2000}'..='\u{200a}' | '\u{205f}' => "a typographic space",
+        _ => return None,
     };
-    match serde_saphyr::from_str_with_options(text, options) {
-        Ok(Value::Null) => Ok(Map::new().into()),
-        Ok(value) => Ok(value),
-        Err(error) => {
-            let line = error.location().map(|location| location.line() as usize);
-            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let mut message = cut_at(&message, " at line ");
-            if message.ends_with("number out of range") || message.ends_with("a finite number") {
-                message += "; if it is text, put it in quotes";
-            }
-            Err(Flaw::new(line, message))
-        }
-    }
+    Some(format!("{name} (U+{:04X})", u32::from(c)))
 }
 
-fn parse_toml(text: &str) -> Result<toml::Table, Flaw> {
-    // The error's own text quotes the line, which may hold a secret.
-    toml::from_str(text).map_err(|error| match error.span() {
-        Some(span) => Flaw::at_offset(text.as_bytes(), span.start, error.message()),
-        None => Flaw::new(None, error.message()),
-    })
+/// Names such a character on the faulty line, or on the one before, where the fault may begin.
+fn blame_blank(text: &str, flaw: Flaw) -> Flaw {
+    let Some(at) = flaw.line else { return flaw };
+    let near = (1..).zip(text.lines()).take(at).skip(at.saturating_sub(2));
+    let blanks =
+        near.filter_map(|(line, text)| Some((line, text.chars().find_map(name_of_blank)?)));
+    let Some((line, blank)) = blanks.last() else { return flaw };
+    Flaw::new(at, format!("{}; line {line} has {blank}, so use a plain space", flaw.message))
 }
 
-fn from_toml(value: toml::Value) -> Result<Value, Flaw> {
-    Ok(match value {
-        toml::Value::String(text) => text.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) if number.is_finite() => number.into(),
-        toml::Value::Float(_) => {
-            return Err(Flaw::new(None, "`inf` and `nan` cannot be served; use a finite number"));
-        }
-        toml::Value::Boolean(truth) => truth.into(),
-        toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(list) => list.into_iter().map(from_toml).collect::<Result<_, _>>()?,
-        toml::Value::Table(table) => {
-            let entry = |(key, value)| Ok((key, from_toml(value)?));
-            Value::Object(table.into_iter().map(entry).collect::<Result<_, Flaw>>()?)
-        }
-    })
+fn too_deep() -> Flaw {
+    Flaw::new(None, format!("it nests over {MAX_DEPTH} deep; flatten it"))
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Object(table) => 1 + table.values().map(depth).max().unwrap_or(0),
-        Value::Array(list) => 1 + list.iter().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
+fn flat_key_bytes(node: &Node, above: usize) -> usize {
+    let below: usize = match node.table() {
+        Some(table) => {
+            table.iter().map(|(key, it)| flat_key_bytes(&it.value, above + key.len())).sum()
+        }
+        None => node.children().map(|item| flat_key_bytes(item, above)).sum(),
+    };
+    above + below
 }
 
 fn cut_at(message: &str, suffix: &str) -> String {
     message.rsplit_once(suffix).map_or(message, |(start, _)| start).to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    const SAMPLES: [(Format, &str, &str); 4] = [
-        (Format::Properties, "name=商店\nempty=\n", "# C:\\users\n\n  name = 商店  \n! x\nempty"),
-        (Format::Yaml, "name: 商店\nempty: ''\n", "# 注释\n---\nname:   商店  # x\n\nempty: \"\""),
-        (Format::Toml, "name='商店'\nempty=''\n", "# 注释\n\n name = \"商店\" # x\nempty = \"\""),
-        (
-            Format::Json,
-            r#"{"name":"商店","empty":""}"#,
-            "{\n\t\"name\": \"商店\",\n\"empty\": \"\"}\n\n",
-        ),
-    ];
-
-    #[test]
-    fn files_as_people_save_them_give_the_same_values() {
-        for (format, clean, untidy) in SAMPLES {
-            let windows = format!("\u{feff}{}", untidy.replace('\n', "\r\n"));
-            for text in [clean, untidy, &windows] {
-                let value = format.parse(text.as_bytes());
-                assert_eq!(value, Ok(json!({"name": "商店", "empty": ""})), "{text:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn faults_have_their_line() {
-        let faults: [(Format, &[u8]); 7] = [
-            (Format::Properties, b"a=1\nb=\\u12"),
-            (Format::Properties, b"a=1\nb=\xc9\xcc"),
-            (Format::Properties, b"a=1\na=2"),
-            (Format::Yaml, b"a: 1\na: 2\n"),
-            (Format::Yaml, b"a: 1\nb: c: d\n"),
-            (Format::Toml, b"a = 1\r\nb = \r\n"),
-            (Format::Json, b"{\n\"a\": 1,}"),
-        ];
-        for (format, text) in faults {
-            assert_eq!(format.parse(text).unwrap_err().line, Some(2), "{format:?} {text:?}");
-        }
-    }
-
-    #[test]
-    fn slips_that_would_give_other_values_are_refused_with_a_remedy() {
-        for (format, text, remedy) in [
-            (Format::Properties, "a\0=\0b\0", "save the file as UTF-8"),
-            (Format::Properties, "name＝商店", "write `=`"),
-            (Format::Properties, "name： 商店", "write `=`"),
-            (Format::Yaml, "account: 12345678901234567890123", "in quotes"),
-            (Format::Yaml, "commit: 123e456", "in quotes"),
-        ] {
-            let message = format.parse(text.as_bytes()).unwrap_err().message;
-            assert!(message.contains(remedy), "{text:?}: {message}");
-        }
-        let value = Format::Properties.parse("名：称 = 甲：乙".as_bytes());
-        assert_eq!(value, Ok(json!({"名：称": "甲：乙"})));
-    }
-
-    #[test]
-    fn deep_nesting_is_refused() {
-        for depth in [MAX_DEPTH + 1, 50_000] {
-            let list = "[".repeat(depth) + &"]".repeat(depth);
-            assert!(Format::Json.parse(list.as_bytes()).is_err());
-            assert!(Format::Yaml.parse(list.as_bytes()).is_err());
-            assert!(Format::Toml.parse(format!("a = {list}").as_bytes()).is_err());
-        }
-    }
-
-    #[test]
-    fn an_overlay_reads_back_as_the_merged_value() {
-        let cases = [
-            (Format::Properties, "a=1\nb=2", "b=\\ x\\\\y\\n商\\ \nk\\:\\ ey=#"),
-            (Format::Yaml, "db: {host: a, pool: 5}\nl: [1]", "db: {pool: '010', on: no}\nl: [2]"),
-            (Format::Yaml, "a: 1", "# nothing yet"),
-            (Format::Toml, "at = 2026-01-02\n[db]\nhost = 'a'", "db.pool = 20"),
-            (Format::Json, r#"{"db": {"host": "a"}}"#, r#"{"db": {"pool": null}}"#),
-        ];
-        for (format, base, own) in cases {
-            let parse = |text: &str| format.parse(text.as_bytes()).unwrap();
-            let text = format.overlay(base.as_bytes(), own.as_bytes()).unwrap();
-            assert_eq!(parse(&text), merge(parse(base), parse(own)), "{text}");
-        }
-        let merged = merge(json!({"a": {"b": 1, "c": [1]}}), json!({"a": {"c": [2]}}));
-        assert_eq!(Value::from(flatten(merged)), json!({"a.b": 1, "a.c[0]": 2}));
-    }
 }

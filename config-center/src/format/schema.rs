@@ -4,6 +4,7 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
+use super::document::{Node, Place, Shape};
 use crate::Format;
 use crate::error::Flaw;
 
@@ -26,15 +27,10 @@ impl Schema {
         }
     }
 
-    /// The breaches of `value`, with their lines in `text`. They quote no value. A partial
-    /// value may lack required keys, which an overlay is yet to give it.
-    pub fn check(
-        &self,
-        format: Format,
-        mut value: Value,
-        text: &str,
-        is_partial: bool,
-    ) -> Vec<Flaw> {
+    /// The breaches of `root`, with the lines of those that are written in `text`. They quote no
+    /// value. A partial file may lack required keys, which an overlay is yet to give it.
+    pub fn check(&self, format: Format, root: &Node, text: &str, is_partial: bool) -> Vec<Flaw> {
+        let mut value = root.to_value();
         if format == Format::Properties {
             self.give_types(&mut value);
         }
@@ -50,7 +46,8 @@ impl Schema {
                 keys.extend(unexpected.first().cloned());
             }
             let message = format!("it breaks its schema: {}", error.masked_with(subject));
-            Flaw::new(line_of(text, &keys), message)
+            let place = place_of(root, &keys).filter(|place| *place.source == *text);
+            Flaw::new(place.map(Place::line), message)
         };
         breaches.take(MAX_BREACHES).map(flaw).collect()
     }
@@ -72,22 +69,17 @@ impl Schema {
     }
 }
 
-/// The line of the last of `keys`, each being looked for from where the one before it stands.
-fn line_of(text: &str, keys: &[String]) -> Option<usize> {
-    let lines: Vec<&str> = text.lines().collect();
-    let mut found = None;
-    for key in keys.iter().filter(|key| key.parse::<usize>().is_err()) {
-        let from = found.unwrap_or(0);
-        found = Some(from + lines[from..].iter().position(|line| defines(line, key))?);
+/// Where the value at `keys` is written; for a list or a table, where its key is.
+fn place_of<'a>(root: &'a Node, keys: &[String]) -> Option<&'a Place> {
+    let (mut node, mut place) = (root, None);
+    for key in keys {
+        let (key, value) = match &node.shape {
+            Shape::Table(table) => table.get(key).map(|entry| (&entry.key, &entry.value))?,
+            Shape::List(list) => list.get(key.parse::<usize>().ok()?).map(|item| (item, item))?,
+            Shape::Scalar { .. } => return None,
+        };
+        let is_scalar = matches!(value.shape, Shape::Scalar { .. });
+        (node, place) = (value, Some(if is_scalar { &value.place } else { &key.place }));
     }
-    found.map(|index| index + 1)
-}
-
-fn defines(line: &str, key: &str) -> bool {
-    let is_key = |(start, _): (usize, &str)| {
-        let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
-        let after = line[start + key.len()..].trim_start_matches(['"', '\'', ' ', '\t']);
-        !line[..start].ends_with(is_word) && after.starts_with([':', '=', ']', '.'])
-    };
-    !line.trim_start().starts_with(['#', '!']) && line.match_indices(key).any(is_key)
+    place
 }

@@ -1,12 +1,24 @@
-//! Reading properties, which are flat and all text, into an application's types.
+//! Reading a file into an application's types, which for properties, flat and all text, takes work.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
-use serde_json::{Error, Map, Value};
+use serde_json::Error;
 
-pub fn from_properties<T: DeserializeOwned>(table: &Map<String, Value>) -> Result<T, Error> {
-    let below = table.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
-    T::deserialize(Branch { key: "", text: None, below: below.collect() })
+use super::document::Node;
+use super::{Format, cut_at, properties};
+
+/// The values of a file as a `T`, which gets the keys in their order.
+pub fn read<T: DeserializeOwned>(format: Format, root: &Node) -> Result<T, String> {
+    let parsed = match format {
+        Format::Properties => {
+            let entries: Vec<_> = properties::entries(root).collect();
+            let below = entries.iter().map(|(key, text)| (key.as_str(), text.as_str())).collect();
+            T::deserialize(Branch { key: "", text: None, below })
+        }
+        // Through text, as a `Value` would sort the keys.
+        _ => serde_json::to_string(root).and_then(|json| serde_json::from_str(&json)),
+    };
+    parsed.map_err(|error| cut_at(&error.to_string(), " at line "))
 }
 
 /// A key's own value, and the keys that continue it after a dot.
@@ -132,7 +144,10 @@ mod tests {
     use serde::Deserialize;
 
     use super::*;
-    use crate::format::properties::parse;
+
+    fn from_properties<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+        read(Format::Properties, &Format::Properties.values(&[text], "").unwrap())
+    }
 
     #[derive(Debug, PartialEq, Deserialize)]
     struct Db {
@@ -153,9 +168,9 @@ mod tests {
     fn dotted_keys_fill_nested_fields() {
         let text = "db.pool=20\ndb.ports=1, 2\ndb.timeout=\ncache.on=TRUE\npin=007\nother=x";
         let db = Db { pool: 20, ports: vec![1, 2], timeout: None };
-        let settings: Settings = from_properties(&parse(text).unwrap()).unwrap();
+        let settings: Settings = from_properties(text).unwrap();
         assert_eq!(settings, Settings { db, has_cache: true, pin: "007".to_owned() });
-        let error = from_properties::<Db>(&parse("pool=many\nports=").unwrap()).unwrap_err();
-        assert_eq!(error.to_string(), "the value of `pool` is not a valid u32");
+        let error = from_properties::<Db>("pool=many\nports=").unwrap_err();
+        assert_eq!(error, "the value of `pool` is not a valid u32");
     }
 }

@@ -9,10 +9,13 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 use ring::rand::{SecureRandom, SystemRandom};
 
 use crate::error::Flaw;
-use crate::{Error, Result, layout, replace_file};
+use crate::{Error, Result, Scope, layout, replace_file};
 
 const KEY_BYTES: usize = 32;
 const VERSION: &str = "v1";
+const MASK_ID_BYTES: usize = 6;
+/// Follows the id of a mask in a nonce that carries one.
+const CARRIES_ID: &[u8] = b"id";
 
 /// The keys that secrets are sealed under, with ChaCha20-Poly1305. The newest seals, and each
 /// opens what it sealed. The default has none, and serves files without secrets.
@@ -84,12 +87,23 @@ impl Keys {
         Ok(Self(keys.collect::<Result<_>>()?))
     }
 
+    /// `value` as `SEALED<<ciphertext>>`, which a file of `scope` can hold in its place, in git too.
+    ///
+    /// # Errors
+    /// [`Error::Key`] if there is no key.
+    pub fn marker(&self, value: &[u8], scope: &Scope) -> Result<String> {
+        Ok(super::marker::sealed(&self.seal(value, &scope.to_string())?))
+    }
+
     /// The result opens only with the same `context`, so it is of no use in another place.
     pub(crate) fn seal(&self, plain: &[u8], context: &str) -> Result<String> {
+        self.seal_with(random(), plain, context)
+    }
+
+    fn seal_with(&self, nonce: [u8; NONCE_LEN], plain: &[u8], context: &str) -> Result<String> {
         let reason = "there is no key to seal a secret with; make one with \
                       `zabra config key new FILE`, and give that as the key file";
         let key = self.0.last().ok_or_else(|| Error::Key { reason: reason.to_owned() })?;
-        let nonce = random::<NONCE_LEN>();
         let mut body = plain.to_vec();
         key.cipher
             .seal_in_place_append_tag(
@@ -125,7 +139,12 @@ impl Keys {
         if self.is_newest(sealed) {
             return Ok(sealed.to_owned());
         }
-        self.seal(&self.open(sealed, context)?, context)
+        // The mask must outlive the key, and older readers take no new field, so the nonce carries
+        // it. The id is as random as the bytes that it replaces, and stands for one plain text.
+        let id = u64::from_str_radix(&mask_id(sealed), 16).unwrap_or_default().to_be_bytes();
+        let (mut nonce, start) = (random(), [&id[8 - MASK_ID_BYTES..], CARRIES_ID].concat());
+        nonce[..start.len()].copy_from_slice(&start);
+        self.seal_with(nonce, &self.open(sealed, context)?, context)
     }
 
     pub(crate) fn is_newest(&self, sealed: &str) -> bool {
@@ -137,6 +156,23 @@ impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|key| &key.id)).finish()
     }
+}
+
+/// Made from the secret's first ciphertext, so it says that a secret changed and nothing of its
+/// value.
+pub(super) fn mask_id(sealed: &str) -> String {
+    let body = parts(sealed).and_then(|(_, body)| BASE64_URL_SAFE_NO_PAD.decode(body).ok());
+    match body.as_ref().and_then(|body| body.split_at_checked(MASK_ID_BYTES)) {
+        Some((id, rest)) if rest.starts_with(CARRIES_ID) => {
+            id.iter().map(|byte| format!("{byte:02x}")).collect()
+        }
+        _ => first_mask_id(sealed),
+    }
+}
+
+/// The id of a secret that was never sealed again, which is also all that version 0.1.0 shows.
+pub(super) fn first_mask_id(sealed: &str) -> String {
+    layout::digest(sealed.as_bytes())[..2 * MASK_ID_BYTES].to_owned()
 }
 
 fn parts(sealed: &str) -> Option<(&str, &str)> {

@@ -80,3 +80,22 @@ fn find(text: &[u8], fence: &[u8]) -> Option<usize> {
     })?;
     Some(last + 1 - fence.len())
 }
+
+/// The offsets of what was probably meant as a marker, and is plain text.
+pub fn near_misses(file: &[u8]) -> Vec<usize> {
+    let mut offsets = Vec::new();
+    for (start, piece) in split(file).unwrap_or_default() {
+        let Piece::Text(text) = piece else { continue };
+        for (at, tag) in text.windows(TAG_BYTES).enumerate() {
+            if ![b"SECRET", b"SEALED", b"MASKED"].iter().any(|it| tag.eq_ignore_ascii_case(*it)) {
+                continue;
+            }
+            let rest = text[at + TAG_BYTES..].trim_ascii_start();
+            let is_upper = tag.iter().all(u8::is_ascii_uppercase);
+            let is_single = rest.starts_with(b"<") && !rest.starts_with(b"</");
+            let is_fence = ["<<", "《", "＜", "«"].iter().any(|it| rest.starts_with(it.as_bytes()));
+            offsets.extend((is_fence || (is_upper && is_single)).then_some(start + at));
+        }
+    }
+    offsets
+}

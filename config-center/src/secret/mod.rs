@@ -5,15 +5,20 @@
 
 mod keys;
 mod marker;
+mod scrub;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 pub use keys::Keys;
 pub(crate) use keys::random_text;
+use keys::{first_mask_id, mask_id};
 use marker::Piece;
+pub(crate) use marker::near_misses;
+pub(crate) use scrub::scrub;
 
 use crate::error::Flaw;
-use crate::{Result, Scope, layout};
+use crate::{Result, Scope};
 
 /// The shortest part of a secret that is looked for in other text.
 const MIN_SCRUBBED_BYTES: usize = 4;
@@ -28,6 +33,7 @@ pub(crate) fn seal(
 ) -> Result<Vec<u8>> {
     let context = scope.to_string();
     let known: Vec<&str> = previous.iter().flat_map(|stored| sealed_in(stored)).collect();
+    let with_id = |id: &str| known.iter().find(|it| mask_id(it) == id || first_mask_id(it) == id);
     let mut stored = Vec::with_capacity(draft.len());
     for (offset, piece) in marker::split(draft).map_err(|flaw| flaw.into_error(name))? {
         let refuse = |message: &str| Flaw::at_offset(draft, offset, message).into_error(name);
@@ -36,17 +42,8 @@ pub(crate) fn seal(
                 stored.extend(text);
                 continue;
             }
-            Piece::Secret(plain) => {
-                // Keeping the old ciphertext makes publishing the same file again no change.
-                let is_same = |sealed: &&&str| {
-                    keys.is_newest(sealed) && keys.open(sealed, &context).is_ok_and(|p| p == plain)
-                };
-                match known.iter().find(is_same) {
-                    Some(sealed) => (*sealed).to_owned(),
-                    None => keys.seal(plain, &context)?,
-                }
-            }
-            Piece::Masked(id) => match known.iter().find(|sealed| mask_id(sealed) == id) {
+            Piece::Secret(plain) => seal_once(plain, &known, keys, &context)?,
+            Piece::Masked(id) => match with_id(id) {
                 Some(sealed) => (*sealed).to_owned(),
                 None => {
                     return Err(refuse(
@@ -56,9 +53,13 @@ pub(crate) fn seal(
                 }
             },
             Piece::Sealed(sealed) if known.contains(&sealed) => sealed.to_owned(),
-            Piece::Sealed(sealed) => match keys.open(sealed, &context) {
-                Ok(_) => sealed.to_owned(),
-                Err(error) => return Err(refuse(&error.to_string())),
+            // A copy in git outlives the key that it was sealed under.
+            Piece::Sealed(sealed) => match with_id(&mask_id(sealed)) {
+                Some(current) => (*current).to_owned(),
+                None => keys
+                    .open(sealed, &context)
+                    .and_then(|_| keys.reseal(sealed, &context))
+                    .map_err(|error| refuse(&error.to_string()))?,
             },
         };
         stored.extend(marker::sealed(&sealed).bytes());
@@ -124,6 +125,11 @@ pub(crate) fn mask(stored: &[u8]) -> Cow<'_, [u8]> {
     masked.unwrap_or(Cow::Borrowed(stored))
 }
 
+pub(crate) fn mask_by_ciphertext(stored: &[u8]) -> Cow<'_, [u8]> {
+    let masked = replace_sealed(stored, |sealed| Ok(marker::masked(&first_mask_id(sealed)).into()));
+    masked.unwrap_or(Cow::Borrowed(stored))
+}
+
 /// Seals again whatever is not under the newest key.
 pub(crate) fn reseal<'a>(stored: &'a [u8], keys: &Keys, scope: &Scope) -> Result<Cow<'a, [u8]>> {
     replace_sealed(stored, |sealed| {
@@ -141,34 +147,55 @@ pub(crate) fn sealed_in(stored: &[u8]) -> Vec<&str> {
 pub(crate) fn behind_masks(stored: &[u8], keys: &Keys, scope: &Scope) -> Vec<(String, String)> {
     let pair = |sealed: &str| {
         let plain = keys.open(sealed, &scope.to_string()).ok()?;
-        Some((marker::masked(&mask_id(sealed)), String::from_utf8(plain).ok()?))
+        Some((marker::masked(&mask_id(sealed)), String::from_utf8_lossy(&plain).into_owned()))
     };
     sealed_in(stored).into_iter().filter_map(pair).collect()
 }
 
-/// Takes the secrets of a stored file out of a message. Parsers quote values with escapes of
-/// their own, so each word of a secret goes as well.
-pub(crate) fn scrub(mut message: String, stored: &[u8], keys: &Keys, scope: &Scope) -> String {
-    for sealed in sealed_in(stored) {
-        let Ok(plain) = keys.open(sealed, &scope.to_string()) else { continue };
-        let plain = String::from_utf8_lossy(&plain);
-        let words = plain.split(|c: char| !c.is_alphanumeric());
-        let words = words.filter(|word| word.len() >= MIN_SCRUBBED_BYTES);
-        for part in [&*plain].into_iter().chain(words).filter(|part| !part.is_empty()) {
-            message = message.replace(part, "*");
-        }
-    }
-    message
+/// The same file for the environment `to`. A secret that `known` has keeps its ciphertext.
+pub(crate) fn transfer(
+    stored: &[u8],
+    (from, to): (&Scope, &Scope),
+    known: &[&str],
+    keys: &Keys,
+) -> Result<Vec<u8>> {
+    let moved = replace_sealed(stored, |sealed| {
+        let plain = keys.open(sealed, &from.to_string())?;
+        Ok(marker::sealed(&seal_once(&plain, known, keys, &to.to_string())?).into())
+    });
+    Ok(moved?.into_owned())
 }
 
-/// Made from the ciphertext, so it says that a secret changed and nothing of its value.
-fn mask_id(sealed: &str) -> String {
-    layout::digest(sealed.as_bytes())[..12].to_owned()
+/// Keeping the old ciphertext makes publishing the same file again no change.
+fn seal_once(plain: &[u8], known: &[&str], keys: &Keys, context: &str) -> Result<String> {
+    let is_same = |sealed: &&&str| keys.open(sealed, context).is_ok_and(|it| it == plain);
+    match known.iter().find(is_same) {
+        Some(sealed) => keys.reseal(sealed, context),
+        None => keys.seal(plain, context),
+    }
+}
+
+/// Masks so that two secrets look alike if the keys show them to be equal. `seen` has the mask
+/// of each value so far.
+pub(crate) fn mask_by_value(
+    stored: &[u8],
+    keys: &Keys,
+    scope: &Scope,
+    seen: &mut HashMap<Vec<u8>, String>,
+) -> Vec<u8> {
+    let masked = replace_sealed(stored, |sealed| {
+        let id = match keys.open(sealed, &scope.to_string()) {
+            Ok(plain) => seen.entry(plain).or_insert_with(|| mask_id(sealed)).clone(),
+            Err(_) => mask_id(sealed),
+        };
+        Ok(marker::masked(&id).into())
+    });
+    masked.unwrap_or(Cow::Borrowed(stored)).into_owned()
 }
 
 fn replace_sealed(
     stored: &[u8],
-    replace: impl Fn(&str) -> Result<Vec<u8>>,
+    mut replace: impl FnMut(&str) -> Result<Vec<u8>>,
 ) -> Result<Cow<'_, [u8]>> {
     let pieces = marker::split(stored).unwrap_or_default();
     if pieces.iter().all(|(_, piece)| matches!(piece, Piece::Text(_))) {
@@ -213,6 +240,32 @@ mod tests {
         );
         assert_eq!(seal("f", DRAFT, &[&stored], &keys, &scope).unwrap(), stored);
         assert!(seal("f", &mask(&stored), &[], &keys, &scope).is_err());
+    }
+
+    #[test]
+    fn a_mask_and_a_sealed_copy_outlive_their_key() {
+        let (directory, scope) = (tempfile::tempdir().unwrap(), "shop/prod".parse().unwrap());
+        let rotate = || Keys::add_to(directory.path().join("keys")).unwrap();
+        let first = seal("f", DRAFT, &[], &rotate(), &scope).unwrap();
+        let mut current = first.clone();
+        for _ in 0..2 {
+            current = reseal(&current, &rotate(), &scope).unwrap().into_owned();
+            assert!(current != first && mask(&current) == mask(&first));
+            for copy in [&*mask(&first), &first] {
+                assert_eq!(
+                    seal("f", copy, &[&current], &Keys::default(), &scope).unwrap(),
+                    current
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn markers_that_are_nearly_right_are_found() {
+        for text in ["SECRET<a>", "secret <<a>>", "MASKED<1f>>", "SECRET《a》"] {
+            assert_eq!(near_misses(format!("a=1\nb={text}").as_bytes()), [6], "{text}");
+        }
+        assert_eq!(near_misses(b"SECRET<<a>> <SECRET>TOP SECRET</SECRET> Secret<T>"), [0; 0]);
     }
 
     #[test]

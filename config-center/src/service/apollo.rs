@@ -1,22 +1,26 @@
 //! Apollo's protocol for reading and long polling. Its cluster is the environment.
 
+mod discovery;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{ConnectInfo, FromRequestParts, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
+#[allow(unused_imports)]
+pub use discovery::announce;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::failure::{Failure, In, Params, Reply, Segments};
+use super::feeds::{Rendered, Served, audit_reveal};
 use super::fetchers::Who;
-use super::hub::{Rendered, Served};
-use super::{Caller, IsHttps, Shared};
+use super::{Caller, Shared};
 use crate::format::properties;
 use crate::{Error, Format, Right, Scope, Snapshot, feed, layout};
 
@@ -35,7 +39,31 @@ pub fn routes() -> Router<Arc<Shared>> {
         .route("/configfiles/json/{app}/{env}/{namespace}", get(as_json))
         .route("/configfiles/raw/{app}/{env}/{namespace}", get(as_stored))
         .route("/notifications/v2", get(notifications))
-        .route("/services/config", get(services))
+        .route("/services/config", get(discovery::services))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Region {
+    data_center: Option<String>,
+}
+
+/// The environments that a client's cluster and then its data centre stand for, each with its
+/// state and whether that is fresh. A data centre that has no release is left out.
+async fn environments(
+    shared: &Shared,
+    caller: &Caller,
+    cluster: &Scope,
+    region: Region,
+) -> Reply<Vec<(Arc<Served>, bool)>> {
+    let mut found = vec![shared.feeds().latest_in_any_case(cluster).await?];
+    let centre = region.data_center.and_then(|name| Scope::new(cluster.app(), &name).ok());
+    if let Some(centre) = centre.filter(|centre| centre != cluster && !centre.is_default()) {
+        let centre = shared.feeds().latest_in_any_case(&centre).await?;
+        found.extend(Some(centre).filter(|(state, _)| state.own.head.environment.latest() > 0));
+    }
+    found.iter().try_for_each(|(state, _)| caller.require(Right::Read, state.scope()))?;
+    Ok(found)
 }
 
 /// One namespace, as the caller should have it.
@@ -45,6 +73,7 @@ struct Namespace {
     state: Arc<Served>,
     snapshot: Snapshot,
     is_fresh: bool,
+    caller: Caller,
 }
 
 impl FromRequestParts<Arc<Shared>> for Namespace {
@@ -52,37 +81,54 @@ impl FromRequestParts<Arc<Shared>> for Namespace {
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Reply<Self> {
         let In(scope) = In::from_request_parts(parts, shared).await?;
-        Caller::identify(parts).await?.require(Right::Read, &scope)?;
+        let caller = Caller::identify(parts).await?;
+        let Params(region) = Params::from_request_parts(parts, shared).await?;
         let Segments((_, _, spelling)) =
             Segments::<(String, String, String)>::from_request_parts(parts, shared).await?;
         let Params(who) = Params::<Who>::from_request_parts(parts, shared).await?;
         let peer = ConnectInfo::<SocketAddr>::from_request_parts(parts, shared).await;
         let instance = who.into_instance(peer.map_err(Failure::bad_request)?.0);
 
-        let (state, is_fresh) = shared.hub.latest(&scope).await?;
-        let snapshot = state.snapshot(Some(&instance), &shared.keys);
         let wanted = [format!("{spelling}{PROPERTIES}"), spelling.clone()];
-        let names = snapshot.names();
-        let exact = wanted.iter().find_map(|wanted| names.iter().find(|name| *name == wanted));
-        let loose =
-            || names.iter().find(|name| wanted.iter().any(|it| it.eq_ignore_ascii_case(name)));
-        let Some(file) = exact.or_else(loose).map(|name| (*name).to_owned()) else {
+        let (mut found, mut is_fresh) = (Vec::new(), true);
+        for (state, is_known_fresh) in environments(shared, &caller, &scope, region).await? {
+            is_fresh &= is_known_fresh;
+            let snapshot = state.snapshot_for(&caller, Right::Read, &instance, &shared.keys)?;
+            let names = snapshot.names();
+            let exact = wanted.iter().find_map(|wanted| names.iter().find(|name| *name == wanted));
+            let loose =
+                || names.iter().find(|name| wanted.iter().any(|it| it.eq_ignore_ascii_case(name)));
+            let file = exact.or_else(loose).map(|name| (*name).to_owned());
+            found.extend(file.map(|file| (file, state, snapshot)));
+        }
+        let lacks_own = |(file, _, snapshot): &(String, _, Snapshot)| {
+            snapshot.sources(file).iter().all(|(scope, _)| scope.is_default())
+        };
+        let Some((file, state, snapshot)) = found.into_iter().min_by_key(lacks_own) else {
             let name = wanted[usize::from(spelling.contains('.'))].clone();
             return Err(Error::NoFile { scope, name }.into());
         };
         shared.fetchers.record(&instance, "apollo", Some(&file), &snapshot);
-        Ok(Self { spelling, file, state, snapshot, is_fresh })
+        Ok(Self { spelling, file, state, snapshot, is_fresh, caller })
     }
 }
 
 impl Namespace {
-    fn values(&self) -> Reply<Map<String, Value>> {
+    fn values(&self) -> Reply<Vec<(String, String)>> {
         if Format::of(&self.file) == Format::Properties {
-            return Ok(crate::format::flatten(self.snapshot.value(&self.file)?));
+            return Ok(properties::entries(&self.snapshot.values(&self.file)?).collect());
         }
         let content = self.snapshot.content(&self.file)?;
         let text = String::from_utf8_lossy(&content);
-        Ok(Map::from_iter([("content".to_owned(), text.trim_start_matches('\u{feff}').into())]))
+        Ok(vec![("content".to_owned(), text.trim_start_matches('\u{feff}').to_owned())])
+    }
+
+    /// For an answer that has the values.
+    fn revealed(&self) -> Reply<&Self> {
+        if self.rendered()?.has_secrets {
+            audit_reveal(&self.caller, &self.snapshot.own.scope, &self.file);
+        }
+        Ok(self)
     }
 
     fn rendered(&self) -> Reply<Arc<Rendered>> {
@@ -91,7 +137,10 @@ impl Namespace {
             let sources = self.snapshot.sources(&self.file).into_iter();
             let key =
                 sources.map(|(_, stored)| layout::digest(stored)).collect::<Vec<_>>().join("-");
-            Ok(Rendered { key, json: Value::from(self.values()?).to_string() })
+            let member = |(key, value)| format!("{}:{}", Value::String(key), Value::String(value));
+            let members: Vec<String> = self.values()?.into_iter().map(member).collect();
+            let has_secrets = self.snapshot.has_secrets(&self.file);
+            Ok(Rendered { key, json: format!("{{{}}}", members.join(",")), has_secrets })
         })
     }
 }
@@ -108,11 +157,11 @@ async fn configs(Params(known): Params<Known>, namespace: Namespace) -> Reply<Re
         // Told "no change", a client that was notified elsewhere would not ask again.
         return Err(Failure::unavailable("the ensemble is out of reach; try again"));
     }
-    let Rendered { key, json } = &*namespace.rendered()?;
+    let Rendered { key, json, .. } = &*namespace.rendered()?;
     if known.as_ref() == Some(key) {
         return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
-    let scope = &namespace.snapshot.own.scope;
+    let scope = &namespace.revealed()?.snapshot.own.scope;
     let [app, env, name] = [scope.app(), scope.env(), &namespace.spelling].map(Value::from);
     let names = format!(r#""appId":{app},"cluster":{env},"namespaceName":{name}"#);
     Ok((JSON, format!(r#"{{{names},"configurations":{json},"releaseKey":"{key}"}}"#))
@@ -120,15 +169,15 @@ async fn configs(Params(known): Params<Known>, namespace: Namespace) -> Reply<Re
 }
 
 async fn as_json(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((JSON, namespace.rendered()?.json.clone()))
+    Ok((JSON, namespace.revealed()?.rendered()?.json.clone()))
 }
 
 async fn as_properties(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((PLAIN_TEXT, properties::write(&namespace.values()?)))
+    Ok((PLAIN_TEXT, properties::write(namespace.revealed()?.values()?)))
 }
 
 async fn as_stored(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((PLAIN_TEXT, namespace.snapshot.content(&namespace.file)?))
+    Ok((PLAIN_TEXT, namespace.revealed()?.snapshot.content(&namespace.file)?))
 }
 
 #[derive(Deserialize)]
@@ -147,19 +196,25 @@ struct Seen {
     notification_id: i64,
 }
 
-/// Every step in either environment takes a new release number, so the sum only rises.
+/// Every step in an environment takes a new release number, so their sum only rises. An app
+/// stops being shared by such a step, which therefore outweighs all those of the shared apps.
 fn notification_id(state: &feed::State) -> i64 {
-    let heads = state.base.iter().chain([&state.own]);
-    heads.map(|loaded| loaded.head.environment.latest().cast_signed()).sum()
+    let latest = |it: &Arc<feed::LoadedHead>| it.head.environment.latest().cast_signed();
+    let own: i64 = state.base.iter().chain([&state.own]).map(latest).sum();
+    if state.shared.is_empty() {
+        own
+    } else {
+        (own << 24) + state.shared.values().map(latest).sum::<i64>()
+    }
 }
 
 async fn notifications(
     State(shared): State<Arc<Shared>>,
     caller: Caller,
     Params(poll): Params<Poll>,
+    Params(region): Params<Region>,
 ) -> Reply<Response> {
     let scope = Scope::new(&poll.app_id, &poll.cluster)?;
-    caller.require(Right::Read, &scope)?;
     let seen: Vec<Seen> = serde_json::from_str(&poll.notifications).unwrap_or_default();
     let Some(newest) = seen.iter().map(|seen| seen.notification_id).max() else {
         let example = r#"[{"namespaceName":"application","notificationId":-1}]"#;
@@ -168,18 +223,26 @@ async fn notifications(
         )));
     };
     let _seat = shared.metrics.seat()?;
-    let mut states = shared.hub.subscribe(&scope).await?;
-    // A client that stays ahead of a fresh state has outlived a restore from backup.
-    let is_ahead = newest > notification_id(&states.borrow());
-    let was_restored = is_ahead && {
-        let (state, is_fresh) = shared.hub.latest(&scope).await?;
-        is_fresh && newest > notification_id(&state)
-    };
-    let has_news = |seen: &Seen, id| id > 0 && (id > seen.notification_id || was_restored);
+    let found = Box::pin(environments(&shared, &caller, &scope, region)).await?;
+    let mut feeds = Vec::new();
+    for (state, _) in &found {
+        feeds.push(shared.feeds().subscribe(state.scope()).await?);
+    }
+    // A client that is ahead of a fresh state has outlived a restore from backup, or a deletion.
+    let is_fresh = found.iter().all(|(_, is_fresh)| *is_fresh);
+    let first: i64 = found.into_iter().map(|(state, _)| notification_id(&state)).sum();
+    let was_restored = is_fresh && newest > first;
+    let has_news =
+        |seen: &Seen, id: i64| id > 0 && (id > seen.notification_id || was_restored || id < first);
     let news = async {
-        let state =
-            states.wait_for(|state| seen.iter().any(|it| has_news(it, notification_id(state))));
-        state.await.ok().map(|state| notification_id(&state))
+        loop {
+            let id = feeds.iter_mut().map(|feed| notification_id(&feed.borrow_and_update())).sum();
+            if seen.iter().any(|seen| has_news(seen, id)) {
+                return Some(id);
+            }
+            let changes = feeds.iter_mut().map(|feed| Box::pin(feed.changed()));
+            futures_util::future::select_all(changes).await.0.ok()?;
+        }
     };
     let id = tokio::select! {
         Some(id) = news => id,
@@ -193,13 +256,4 @@ async fn notifications(
     };
     let notices: Vec<Value> = seen.iter().filter(|seen| has_news(seen, id)).map(notice).collect();
     Ok(Json(notices).into_response())
-}
-
-/// Names this service, by the address that the client used. Java clients send no signature here.
-async fn services(Extension(IsHttps(is_https)): Extension<IsHttps>, headers: HeaderMap) -> Reply {
-    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let host = text("host").ok_or_else(|| Failure::bad_request("send a `Host` header"))?;
-    let is_https = is_https || text("x-forwarded-proto") == Some("https");
-    let url = format!("{}://{host}/", if is_https { "https" } else { "http" });
-    Ok(Json(json!([{"appName": "zabra", "instanceId": host, "homepageUrl": url}])))
 }

@@ -70,6 +70,16 @@ impl Fetchers {
         file: Option<&str>,
         got: &Snapshot,
     ) {
+        got.by_app().for_each(|part| self.record_one(instance, protocol, file, &part));
+    }
+
+    fn record_one(
+        &self,
+        instance: &Instance,
+        protocol: &'static str,
+        file: Option<&str>,
+        got: &Snapshot,
+    ) {
         if got.release() == 0 && got.default_release() == 0 {
             return;
         }
@@ -109,9 +119,7 @@ impl Fetchers {
                     let receipts = shard.receipts.values().map(|(it, _)| it.clone()).collect();
                     match &shard.reporter {
                         Some(reporter) => reporter.report(receipts),
-                        None => {
-                            shard.reporter = Some(Reporter::start(client, scope, receipts, None))
-                        }
+                        None => shard.reporter = Some(Reporter::start(client, scope, receipts)),
                     }
                 }
                 !shard.receipts.is_empty()

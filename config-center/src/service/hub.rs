@@ -10,9 +10,10 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use zabra_core::{Client, ConnectionState, Zxid};
 
+use super::Caller;
 use super::failure::{Failure, Reply};
 use crate::feed::{Feed, State};
-use crate::{Result, Scope, Snapshot, layout};
+use crate::{Instance, Keys, Result, Right, Scope, Snapshot, layout};
 
 const MAX_FEEDS: usize = 4096;
 /// Longer than the five minutes between an Apollo client's refreshes.
@@ -24,10 +25,11 @@ const FRESHNESS_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Rendered {
     pub key: String,
     pub json: String,
+    pub has_secrets: bool,
 }
 
-/// A file's name, and the releases of the environment and of `default` that it is from.
-type Edition = (String, u64, u64);
+/// A file's name, and the releases that it is from.
+type Edition = (String, Vec<u64>);
 
 /// A state, and what has been worked out from it for the many clients that ask the same.
 pub struct Served {
@@ -40,13 +42,31 @@ impl Served {
         Arc::new(Self { state: state.clone(), rendered: Mutex::default() })
     }
 
+    pub fn scope(&self) -> &Scope {
+        &self.own.stable.scope
+    }
+
+    /// What `instance` should have, if the caller has `right` on all of it. For [`Right::View`],
+    /// secrets are masked.
+    pub fn snapshot_for(
+        &self,
+        caller: &Caller,
+        right: Right,
+        instance: &Instance,
+        keys: &Keys,
+    ) -> Reply<Snapshot> {
+        let snapshot = self.snapshot(Some(instance), keys);
+        snapshot.layers().try_for_each(|layer| caller.require(right, &layer.scope))?;
+        Ok(if right == Right::View { snapshot.masked() } else { snapshot })
+    }
+
     pub fn render_once(
         &self,
         snapshot: &Snapshot,
         file: &str,
         render: impl FnOnce() -> Reply<Rendered>,
     ) -> Reply<Arc<Rendered>> {
-        let edition = (file.to_owned(), snapshot.release(), snapshot.default_release());
+        let edition = (file.to_owned(), snapshot.edition());
         let mut rendered = lock(&self.rendered);
         if let Some(known) = rendered.get(&edition) {
             return Ok(known.clone());
@@ -63,29 +83,31 @@ impl Deref for Served {
     }
 }
 
-/// The last writes to the heads of an environment and its `default`, by a linearizable read.
-#[derive(Clone, Copy)]
+/// The last writes to the heads that an environment reads, by a linearizable read.
 struct Round {
     began: Instant,
-    own: Zxid,
-    base: Zxid,
+    writes: HashMap<Scope, Zxid>,
 }
 
 struct Entry {
     states: OnceCell<watch::Sender<Arc<Served>>>,
-    last_round: tokio::sync::Mutex<Option<Round>>,
+    last_round: tokio::sync::Mutex<Option<Arc<Round>>>,
+    /// The environment that this name last stood for, in another case.
+    alias: Mutex<Option<Scope>>,
     stopped: CancellationToken,
     _stop: DropGuard,
 }
 
-pub struct Hub {
+pub type Hub = Feeds;
+
+pub struct Feeds {
     client: Client,
     stopping: CancellationToken,
     /// Each with the time of its last use.
     feeds: Mutex<HashMap<Scope, (Arc<Entry>, Instant)>>,
 }
 
-impl Hub {
+impl Feeds {
     pub fn new(client: &Client, stopping: &CancellationToken) -> Self {
         Self { client: client.clone(), stopping: stopping.clone(), feeds: Mutex::default() }
     }
@@ -110,17 +132,61 @@ impl Hub {
         let (mut states, entry) = (self.subscribe(scope).await?, self.entry(scope)?);
         let known = states.borrow().clone();
         let catch_up = async {
-            let Round { own, base, .. } = self.round_after(asked, scope, &entry).await?;
-            let has_both = |state: &Arc<Served>| {
-                state.own.head.zxid >= own && state.base.iter().all(|it| it.head.zxid >= base)
+            let round = self.round_after(asked, &known, &entry).await?;
+            let has_all = |state: &Arc<Served>| {
+                state.heads().all(|it| {
+                    round.writes.get(&it.stable.scope).is_none_or(|last| it.head.zxid >= *last)
+                })
             };
-            states.wait_for(has_both).await.ok().map(|state| state.clone())
+            states.wait_for(has_all).await.ok().map(|state| state.clone())
         };
         let fresh = match self.client.state() {
             ConnectionState::Connected => timeout(FRESHNESS_TIMEOUT, catch_up).await.ok().flatten(),
             _ => None,
         };
-        Ok(fresh.map_or((known, false), |state| (state, true)))
+        Ok(fresh.map_or((known.clone(), false), |state| (state, true)))
+    }
+
+    /// As [`latest`](Self::latest), but a name that has no release stands for one that has, and
+    /// differs from it only by case.
+    pub async fn latest_in_any_case(&self, scope: &Scope) -> Reply<(Arc<Served>, bool)> {
+        let exact = self.latest(scope).await?;
+        if exact.0.own.head.environment.latest() > 0 {
+            return Ok(exact);
+        }
+        let entry = self.entry(scope)?;
+        if exact.1
+            && let Ok(Ok(alias)) = timeout(FRESHNESS_TIMEOUT, Box::pin(self.alias_of(scope))).await
+        {
+            *lock(&entry.alias) = alias;
+        }
+        let alias = lock(&entry.alias).clone();
+        match alias {
+            Some(alias) => self.latest(&alias).await,
+            None => Ok(exact),
+        }
+    }
+
+    async fn alias_of(&self, scope: &Scope) -> Result<Option<Scope>> {
+        let spellings = async |path: &str, name: &str| {
+            let mut names = layout::names_under(&self.client, path).await?;
+            names.retain(|it| it.eq_ignore_ascii_case(name));
+            names.sort_by_key(|it| it != name);
+            Result::<_>::Ok(names)
+        };
+        let Some(app) = spellings(layout::HEADS, scope.app()).await?.into_iter().next() else {
+            return Ok(None);
+        };
+        let mut found = Scope::new(&app, scope.env())?;
+        for env in spellings(&format!("{}/{app}", layout::HEADS), scope.env()).await? {
+            let other = Scope::new(&app, &env)?;
+            if self.client.exists(layout::head(&other)).await?.is_some_and(|it| it.data_length > 0)
+            {
+                found = other;
+                break;
+            }
+        }
+        Ok(Some(found).filter(|found| found != scope))
     }
 
     pub fn len(&self) -> usize {
@@ -128,18 +194,25 @@ impl Hub {
     }
 
     /// One round serves every request that was waiting when it began.
-    async fn round_after(&self, asked: Instant, scope: &Scope, entry: &Entry) -> Option<Round> {
+    async fn round_after(
+        &self,
+        asked: Instant,
+        known: &State,
+        entry: &Entry,
+    ) -> Option<Arc<Round>> {
         let mut last = entry.last_round.lock().await;
-        if last.is_none_or(|round| round.began <= asked) {
-            let began = Instant::now();
-            let stat =
-                |scope: &Scope| self.client.exists(layout::head(scope)).linearizable().send();
-            let (own, base) = (stat(scope), stat(scope.base().as_ref().unwrap_or(scope)));
-            let [own, base] =
-                [own.await.ok()?, base.await.ok()?].map(|it| it.unwrap_or_default().mzxid);
-            *last = Some(Round { began, own, base });
+        if last.as_ref().is_none_or(|round| round.began <= asked) {
+            let (began, mut writes) = (Instant::now(), HashMap::new());
+            let read = |scope: Scope| {
+                (self.client.exists(layout::head(&scope)).linearizable().send(), scope)
+            };
+            let stats: Vec<_> = known.scopes().into_iter().map(read).collect();
+            for (stat, scope) in stats {
+                writes.insert(scope, stat.await.ok()?.unwrap_or_default().mzxid);
+            }
+            *last = Some(Arc::new(Round { began, writes }));
         }
-        *last
+        last.clone()
     }
 
     fn entry(&self, scope: &Scope) -> Reply<Arc<Entry>> {
@@ -159,8 +232,13 @@ impl Hub {
         }
         let stopped = self.stopping.child_token();
         let _stop = stopped.clone().drop_guard();
-        let entry =
-            Arc::new(Entry { states: OnceCell::new(), last_round: None.into(), stopped, _stop });
+        let entry = Arc::new(Entry {
+            states: OnceCell::new(),
+            last_round: None.into(),
+            alias: None.into(),
+            stopped,
+            _stop,
+        });
         feeds.insert(scope.clone(), (entry.clone(), Instant::now()));
         Ok(entry)
     }
@@ -180,6 +258,12 @@ impl Hub {
         }));
         Ok(states)
     }
+}
+
+/// Records a reveal without holding up the answer, which must not depend on the ensemble.
+pub fn audit_reveal(caller: &Caller, scope: &Scope, file: &str) {
+    let (store, scope, files) = (caller.store(), scope.clone(), vec![file.to_owned()]);
+    tokio::spawn(async move { store.audit_reveal(&scope, files).await.ok() });
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,32 +1,31 @@
 //! Spring Cloud Config's protocol, under `/spring`. Its profile is the environment.
 
+mod sources;
+mod text;
+mod values;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
+use self::sources::{Files, Source};
 use super::failure::{Failure, Params, Reply, Segments};
 use super::fetchers::Who;
 use super::{Caller, Shared};
-use crate::format::flatten;
-use crate::scope::DEFAULT_ENV;
-use crate::{Error, Format, Right, Scope, Snapshot};
+use crate::Format;
 
-/// The app whose files every Spring application gets beneath its own.
-const SHARED_APP: &str = "application";
-const MAX_PROFILES: usize = 16;
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+const BYTES: &str = "application/octet-stream";
 
 pub fn routes() -> Router<Arc<Shared>> {
     Router::new()
-        .route("/spring/{app}/{profiles}", get(environment))
-        .route("/spring/{app}/{profiles}/{label}", get(environment))
-        .route("/spring/{app}/{profiles}/{label}/{file}", get(file))
+        .route("/spring/{*path}", get(serve))
         .route_layer(middleware::map_response(ask_for_login))
 }
 
@@ -39,110 +38,95 @@ async fn ask_for_login(mut response: Response) -> Response {
 }
 
 #[derive(Deserialize)]
-struct Wanted {
-    app: String,
-    profiles: String,
+#[serde(rename_all = "camelCase")]
+struct Options {
+    use_default_label: Option<String>,
+    resolve_placeholders: Option<bool>,
+}
+
+enum Wanted<'a> {
+    Sources {
+        label: Option<&'a str>,
+    },
+    /// All the sources as one file.
+    Merged(Format),
+    File(String),
+}
+
+/// The apps, the profiles, and what is wanted of them. Empty parts of the path count for nothing.
+fn route<'a>(path: &'a str, options: &Options) -> Option<(&'a str, &'a str, Wanted<'a>)> {
+    let is_merged =
+        |name| matches!(Format::of(name), Format::Yaml | Format::Properties | Format::Json);
+    let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+    Some(match parts[..] {
+        [name] | [_, name] if is_merged(name) => {
+            let (apps, profiles) = name.rsplit_once('.')?.0.rsplit_once('-')?;
+            (apps, profiles, Wanted::Merged(Format::of(name)))
+        }
+        [apps, profiles] => (apps, profiles, Wanted::Sources { label: None }),
+        [apps, profiles, _, ..] if options.use_default_label.is_some() => {
+            (apps, profiles, Wanted::File(parts[2..].join("/")))
+        }
+        [apps, profiles, label] => (apps, profiles, Wanted::Sources { label: Some(label) }),
+        [apps, profiles, _, _, ..] => (apps, profiles, Wanted::File(parts[3..].join("/"))),
+        _ => return None,
+    })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Environment<'a> {
+    name: &'a str,
+    profiles: Vec<&'a str>,
     label: Option<String>,
-    file: Option<String>,
+    version: Option<String>,
+    state: (),
+    property_sources: Vec<Source>,
 }
 
-impl Wanted {
-    fn profiles(&self) -> Vec<&str> {
-        self.profiles.split(',').map(str::trim).filter(|profile| !profile.is_empty()).collect()
-    }
-
-    /// One for each profile of `app`, the one that wins first. Spring applications name profiles
-    /// for many purposes, so one that the token may not read is passed over if it is empty.
-    async fn snapshots(
-        &self,
-        app: &str,
-        shared: &Shared,
-        caller: &Caller,
-        instance: &crate::Instance,
-    ) -> Reply<Vec<Snapshot>> {
-        let mut profiles = self.profiles();
-        if profiles.len() > MAX_PROFILES {
-            return Err(Failure::bad_request(format!("give at most {MAX_PROFILES} profiles")));
-        }
-        profiles.retain(|profile| *profile != DEFAULT_ENV);
-        if profiles.is_empty() {
-            profiles.push(DEFAULT_ENV);
-        }
-        let is_asked_for = app == self.app;
-        let mut snapshots = Vec::new();
-        for profile in profiles.into_iter().rev() {
-            let scope = Scope::new(app, profile)?;
-            match caller.require(Right::Read, &Scope::new(app, DEFAULT_ENV)?) {
-                Err(_) if !is_asked_for => break,
-                allowed => allowed?,
-            }
-            let snapshot =
-                shared.hub.latest(&scope).await?.0.snapshot(Some(instance), &shared.keys);
-            if snapshot.release() > 0 {
-                caller.require(Right::Read, &scope)?;
-            }
-            if caller.may(Right::Read, &scope) {
-                shared.fetchers.record(instance, "spring", None, &snapshot);
-            }
-            snapshots.push(snapshot);
-        }
-        Ok(snapshots)
-    }
-}
-
-async fn environment(
+async fn serve(
     State(shared): State<Arc<Shared>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     caller: Caller,
-    Segments(wanted): Segments<Wanted>,
+    Segments(path): Segments<String>,
+    Params(options): Params<Options>,
     Params(who): Params<Who>,
-) -> Reply {
-    let instance = who.into_instance(peer);
-    let mut apps = vec![wanted.snapshots(&wanted.app, &shared, &caller, &instance).await?];
-    if wanted.app != SHARED_APP {
-        apps.push(wanted.snapshots(SHARED_APP, &shared, &caller, &instance).await?);
-    }
-    // As in Spring: any profile's files come before those that have no profile.
-    let own = apps.iter().flatten().map(|snapshot| &snapshot.own);
-    let bases = apps.iter().filter_map(|snapshots| snapshots.first()?.base.as_ref());
-    let (mut sources, mut releases) = (Vec::new(), Vec::new());
-    for layer in own.chain(bases).filter(|layer| layer.release > 0) {
-        let alone = Snapshot { own: layer.clone(), base: None, keys: Some(shared.keys.clone()) };
-        let (app, env) = (layer.scope.app(), layer.scope.env());
-        // Java takes a source for a profile's only if its name has `-PROFILE`.
-        let prefix = if env == DEFAULT_ENV { app.to_owned() } else { format!("{app}-{env}") };
-        let mut names = alone.names();
-        names.retain(|name| Format::of(name) != Format::Text);
-        names.sort_by_key(|name| !name.starts_with("application."));
-        for name in names {
-            let source = Value::from(flatten(alone.value(name)?));
-            sources.push(json!({"name": format!("{prefix}/{name}"), "source": source}));
+    headers: HeaderMap,
+) -> Reply<Response> {
+    let (name, profiles, wanted) = route(&path, &options).ok_or_else(|| {
+        Failure::not_found("no such route; ask for /spring/APP/PROFILE or /spring/APP-PROFILE.yml")
+    })?;
+    let [apps, profiles] = [name, profiles]
+        .map(|list| list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect::<Vec<_>>());
+    let files = Files::read(&shared, &caller, &who.into_instance(peer), &apps, &profiles).await?;
+    let resolves = options.resolve_placeholders.unwrap_or(true);
+    let (kind, body) = match wanted {
+        Wanted::Sources { label } => {
+            let environment = Environment {
+                name,
+                profiles,
+                label: label.map(|label| label.replace("(_)", "/")),
+                version: files.version(),
+                state: (),
+                property_sources: files.reveal_sources()?,
+            };
+            return Ok(Json(environment).into_response());
         }
-        releases.push(layer.release.to_string());
-    }
-    Ok(Json(json!({
-        "name": wanted.app,
-        "profiles": wanted.profiles(),
-        "label": wanted.label,
-        "version": (!releases.is_empty()).then(|| releases.join(".")),
-        "state": null,
-        "propertySources": sources,
-    })))
-}
-
-async fn file(
-    State(shared): State<Arc<Shared>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    caller: Caller,
-    Segments(wanted): Segments<Wanted>,
-    Params(who): Params<Who>,
-) -> Reply<impl IntoResponse> {
-    let snapshots =
-        wanted.snapshots(&wanted.app, &shared, &caller, &who.into_instance(peer)).await?;
-    let name = wanted.file.unwrap_or_default();
-    let with_own = snapshots.iter().find(|snapshot| snapshot.own.files.contains_key(&name));
-    let Some(snapshot) = with_own.or(snapshots.first()) else {
-        return Err(Error::NoFile { scope: Scope::new(&wanted.app, DEFAULT_ENV)?, name }.into());
+        Wanted::Merged(format) => {
+            let kind = if format == Format::Json { "application/json" } else { PLAIN_TEXT };
+            (kind, text::merged(format, &files.reveal_sources()?, resolves)?.into())
+        }
+        Wanted::File(name) => {
+            let content = files.reveal_file(&name.replace("(_)", "/"))?;
+            match str::from_utf8(&content) {
+                _ if headers.get(header::ACCEPT).is_some_and(|it| it == BYTES) => (BYTES, content),
+                Ok(text) if resolves && text.contains("${") => (
+                    PLAIN_TEXT,
+                    text::Placeholders::new(&files.reveal_sources()?).resolve(text)?.into(),
+                ),
+                _ => (PLAIN_TEXT, content),
+            }
+        }
     };
-    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], snapshot.content(&name)?))
+    Ok(([(header::CONTENT_TYPE, kind)], body).into_response())
 }

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use zabra_core::Op;
+use zabra_core::{Child, Op};
 
 use super::Store;
 use crate::access::Access;
 use crate::limits::KEPT_AUDIT_DAYS;
 use crate::{Release, Result, Scope, layout};
 
-/// One release, or one change to the tokens. It holds no content of any file.
+/// One release, step of a review, change to the rules, reveal or denial. It holds no content of
+/// any file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AuditEntry {
@@ -22,7 +23,8 @@ pub struct AuditEntry {
     pub time: u64,
     /// Who did it.
     pub actor: String,
-    /// The name of a release's [`Kind`](crate::Kind), `create_token` or `revoke_token`.
+    /// The name of a release's [`Kind`](crate::Kind), or `propose`, `approve`, `reject`,
+    /// `protect`, `unprotect`, `delete`, `create_token`, `revoke_token`, `reveal` or `denied`.
     pub action: String,
     /// The environment as `APP/ENV`, or the token's name.
     pub subject: String,
@@ -32,12 +34,26 @@ pub struct AuditEntry {
     pub details: Vec<String>,
     /// The release's comment.
     pub comment: String,
+    /// The proposal that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<u64>,
+}
+
+impl AuditEntry {
+    pub(super) fn of(child: Child) -> Option<Result<Self>> {
+        let node = child.node?;
+        let entry = layout::decode(layout::AUDIT, &node.data);
+        Some(entry.map(|entry| Self { id: child.place, time: node.stat.ctime, ..entry }))
+    }
 }
 
 impl Store {
     /// Up to `limit` entries, newest first, from the one before `before` or from the newest.
     /// Under access control this takes an admin token.
     pub async fn audit(&self, before: Option<u64>, limit: u32) -> Result<Vec<AuditEntry>> {
+        if before.is_none() {
+            self.collect_notes(&Access::read(&self.client).await?).await?;
+        }
         let list = self.client.list(layout::AUDIT).linearizable().with_data().limit(limit);
         let page = match before {
             None => list.newest_first().await,
@@ -47,18 +63,13 @@ impl Store {
             Err(zabra_core::Error::NoNode { .. }) => return Ok(Vec::new()),
             page => page?.children,
         };
-        let entries = children.into_iter().filter_map(|child| {
-            let node = child.node?;
-            let entry = layout::decode(layout::AUDIT, &node.data);
-            Some(entry.map(|entry| AuditEntry { id: child.place, time: node.stat.ctime, ..entry }))
-        });
-        entries.collect()
+        children.into_iter().filter_map(AuditEntry::of).collect()
     }
 
     pub(super) fn audit_release(&self, access: &Access, scope: &Scope, release: &Release) -> Op {
         let entry = self.entry(release.kind.name(), scope.to_string(), release.changed.clone());
-        let comment = release.comment.clone();
-        record(access, &AuditEntry { release: Some(release.number), comment, ..entry })
+        let Release { number, author: actor, comment, proposal, .. } = release.clone();
+        record(access, &AuditEntry { release: Some(number), actor, comment, proposal, ..entry })
     }
 
     pub(super) fn entry(&self, action: &str, subject: String, details: Vec<String>) -> AuditEntry {
@@ -72,6 +83,7 @@ impl Store {
             release: None,
             details,
             comment: String::new(),
+            proposal: None,
         }
     }
 }

@@ -1,23 +1,102 @@
 //! The checks that files pass before they are released.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
+use zabra_core::Op;
 
+use super::commit::off_the_runtime;
+use super::{Store, diff};
 use crate::error::Flaw;
+use crate::feed::LoadedHead;
+use crate::format::document::Document;
 use crate::format::schema::Schema;
-use crate::format::{SCHEMA_SUFFIX, flatten, schema_subject};
+use crate::format::{SCHEMA_SUFFIX, decode, schema_subject};
 use crate::limits::{MAX_ENVIRONMENT_BYTES, MAX_FILE_BYTES, MAX_FILES};
-use crate::snapshot::Layer;
-use crate::{Error, Format, Keys, Problem, Snapshot, secret};
+use crate::snapshot::{Files, Layer};
+use crate::{Error, Format, Keys, Problem, Result, SHARED_FILE, Snapshot, secret, shared};
+
+pub struct Findings {
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// Under which there are no other problems.
+    pub conditions: Vec<Op>,
+}
+
+impl Store {
+    pub(super) async fn check(&self, loaded: &LoadedHead, files: &Files) -> Result<Findings> {
+        let scope = &loaded.stable.scope;
+        let layer = Arc::new(Layer {
+            scope: scope.clone(),
+            release: 0,
+            is_canary: false,
+            files: files.clone(),
+        });
+        let others = match scope.base() {
+            Some(base) => vec![base],
+            None => {
+                let heads = self.heads_of(scope.app()).await?.into_iter();
+                heads.map(|head| head.environment.scope).filter(|it| !it.is_default()).collect()
+            }
+        };
+        let alone = Snapshot::alone(layer.clone(), &self.keys);
+        let (mut merged, mut conditions) = (Vec::new(), Vec::new());
+        merged.extend(scope.is_default().then(|| alone.clone()));
+        for other in others {
+            let other = LoadedHead::read(&self.client, &other).await?;
+            conditions.push(other.head.unchanged());
+            merged.extend(other.layers().cloned().filter_map(|it| match scope.is_default() {
+                // An environment with no files is `default` alone, which may be incomplete.
+                true if it.files.is_empty() => None,
+                true => Some(Snapshot { own: it, base: Some(layer.clone()), ..alone.clone() }),
+                false => Some(Snapshot { base: Some(it), ..alone.clone() }),
+            }));
+        }
+        let mut warnings = Vec::new();
+        for snapshot in &mut merged {
+            self.add_shared(snapshot, &mut warnings).await?;
+        }
+        if loaded.head.environment.latest() == 0 {
+            warnings.extend(self.twins_of(scope).await?);
+        }
+        let changed = diff::changed_names(&loaded.stable.files, files);
+        let candidate = Candidate { layer, changed, merged, keys: self.keys.clone() };
+        let (problems, more) =
+            off_the_runtime(move || (candidate.problems(), candidate.warnings())).await;
+        warnings.extend(more);
+        Ok(Findings { problems, warnings, conditions })
+    }
+
+    async fn add_shared(&self, snapshot: &mut Snapshot, warnings: &mut Vec<Problem>) -> Result<()> {
+        for share in shared::shares_of(&snapshot.own, snapshot.base.as_deref()) {
+            let mut is_empty = true;
+            for scope in share.scope.with_base() {
+                match LoadedHead::read(&self.client, &scope).await {
+                    Err(error) if error.is_denied() => is_empty = false,
+                    loaded => {
+                        let layer = share.take(&loaded?.stable);
+                        is_empty &= layer.files.is_empty();
+                        snapshot.shared.push(layer);
+                    }
+                }
+            }
+            if is_empty && !share.scope.is_default() {
+                let message = format!("{} has none of these files; check the names", share.scope);
+                warnings.push(Flaw::new(None, message).into_problem(SHARED_FILE));
+            }
+        }
+        Ok(())
+    }
+}
 
 /// The files that an environment is about to have.
 pub struct Candidate {
     pub layer: Arc<Layer>,
     pub changed: Vec<String>,
-    /// What they will be merged with: the releases of `default`, or for `default` itself those
-    /// of the other environments.
-    pub neighbours: Vec<Arc<Layer>>,
+    /// Each way in which instances will see them: over the releases of `default`, or for `default`
+    /// itself, beneath those of the other environments.
+    merged: Vec<Snapshot>,
     pub keys: Keys,
 }
 
@@ -47,22 +126,45 @@ impl Candidate {
     }
 
     fn bad_syntax(&self) -> Vec<Problem> {
-        let alone = self.snapshot(&self.layer, None);
+        let alone = Snapshot::alone(self.layer.clone(), &self.keys);
         let names = self.changed.iter().filter(|name| self.layer.files.contains_key(*name));
-        let structured = names.filter(|name| Format::of(name) != Format::Text);
-        structured.flat_map(|name| self.syntax_of(&alone, name)).collect()
+        let of_file = |name: &String| {
+            let is_within =
+                |other: &&String| other.strip_prefix(name).is_some_and(|it| it.starts_with('/'));
+            let holds =
+                |other: &&String| name.strip_prefix(*other).is_some_and(|it| it.starts_with('/'));
+            let flaw = match self.layer.files.keys().find(|it| is_within(it) || holds(it)) {
+                Some(other) => Some(Flaw::new(
+                    None,
+                    format!("with {other:?}, one name is both a file and a folder; rename one"),
+                )),
+                None if name == SHARED_FILE => {
+                    shared::parse(&self.layer.files[name], &self.layer.scope).err()
+                }
+                None if Format::of(name) == Format::Text => None,
+                None => return self.syntax_of(&alone, name),
+            };
+            flaw.map(|flaw| flaw.into_problem(name)).into_iter().collect()
+        };
+        names.flat_map(of_file).collect()
     }
 
     fn syntax_of(&self, alone: &Snapshot, name: &str) -> Vec<Problem> {
+        let parse = |it: &Snapshot| {
+            Format::of(name).parse(&it.content(name)?).map_err(|flaw| it.refusal(name, flaw))
+        };
         // Someone without the key can still edit around the secrets, so the masked form decides.
-        let revealed = alone.value(name);
+        let revealed = parse(alone);
         let has_key = !matches!(revealed, Err(Error::Key { .. }));
-        let value = match (revealed, alone.masked().value(name)) {
+        let document = match (revealed, parse(&alone.masked())) {
             (Err(error), _) if has_key => return problems_of(name, error),
-            (Ok(revealed), Ok(masked)) if Format::of(name) == Format::Yaml => {
-                return self.misread_secrets(name, revealed, masked);
+            (_, Ok(masked)) if !masked.slips.is_empty() => {
+                return masked.slips.into_iter().map(|flaw| flaw.into_problem(name)).collect();
             }
-            (_, Ok(value)) => value,
+            (Ok(revealed), Ok(masked)) if Format::of(name) == Format::Yaml => {
+                return self.misread_secrets(name, &revealed, &masked);
+            }
+            (_, Ok(document)) => document,
             (_, Err(error)) => {
                 let mut problems = problems_of(name, error);
                 for problem in problems.iter_mut().filter(|_| has_key) {
@@ -73,7 +175,7 @@ impl Candidate {
             }
         };
         if schema_subject(name).is_some() {
-            return Schema::new(value)
+            return Schema::new(document.roots[0].to_value())
                 .err()
                 .map(|flaw| flaw.into_problem(name))
                 .into_iter()
@@ -91,9 +193,14 @@ impl Candidate {
     }
 
     /// Out of quotes, YAML reads `#abc` as nothing and `1e3` as 1000, and the mask would hide it.
-    fn misread_secrets(&self, name: &str, revealed: Value, masked: Value) -> Vec<Problem> {
+    fn misread_secrets(&self, name: &str, revealed: &Document, masked: &Document) -> Vec<Problem> {
         let stored = &self.layer.files[name];
-        let (revealed, masked) = (flatten(revealed), flatten(masked));
+        let [revealed, masked] = [revealed, masked].map(|document| -> HashMap<String, Value> {
+            let parts = document.roots.iter().enumerate();
+            let leaves =
+                parts.flat_map(|(part, root)| root.leaves().into_iter().map(move |it| (part, it)));
+            leaves.map(|(part, (key, node))| (format!("{part} {key}"), node.to_value())).collect()
+        });
         let is_misread = |(mask, plain): &(String, String)| {
             let has_escapes = plain.contains(['\\', '\'', '\n', '\r']);
             let mut places = masked.iter().filter(|(key, value)| {
@@ -102,8 +209,8 @@ impl Candidate {
             places.any(|(key, _)| match revealed.get(key) {
                 Some(Value::String(text)) if has_escapes => text.is_empty(),
                 Some(Value::String(text)) => !text.contains(plain),
+                Some(Value::Null | Value::Array(_)) | None => true,
                 Some(scalar) => !scalar.to_string().contains(plain),
-                None => true,
             })
         };
         let text = String::from_utf8_lossy(&secret::mask(stored)).into_owned();
@@ -117,18 +224,15 @@ impl Candidate {
     }
 
     fn breaches(&self) -> Vec<Problem> {
-        let is_default = self.layer.scope.is_default();
-        let alone = is_default.then(|| self.snapshot(&self.layer, None));
-        let merged = self.neighbours.iter().map(|other| match is_default {
-            true => self.snapshot(other, Some(&self.layer)),
-            false => self.snapshot(&self.layer, Some(other)),
-        });
-        let mut found = alone.into_iter().chain(merged).map(|snapshot| {
+        let mut found = self.merged.iter().map(|snapshot| {
             let is_touched = |name: &&str| {
-                self.changed.iter().any(|it| it == name || schema_subject(it) == Some(name))
+                let touches = |it: &String| {
+                    it == name || it == SHARED_FILE || schema_subject(it) == Some(name)
+                };
+                self.changed.iter().any(touches)
             };
             let names = snapshot.names().into_iter().filter(is_touched);
-            names.flat_map(|name| self.breaches_of(&snapshot, name)).collect::<Vec<_>>()
+            names.flat_map(|name| self.breaches_of(snapshot, name)).collect::<Vec<_>>()
         });
         found.find(|problems| !problems.is_empty()).unwrap_or_default()
     }
@@ -142,9 +246,10 @@ impl Candidate {
         let check = || {
             let schema = Schema::new(snapshot.masked().value(&schema_name)?);
             let schema = schema.map_err(|flaw| flaw.into_error(&schema_name))?;
-            let text = self.snapshot(&self.layer, None).masked().content(name).unwrap_or_default();
-            let text = String::from_utf8_lossy(&text);
-            Ok(schema.check(Format::of(name), snapshot.value(name)?, &text, scope.is_default()))
+            let own =
+                Snapshot::alone(self.layer.clone(), &self.keys).content(name).unwrap_or_default();
+            let text = decode(&own).unwrap_or_default();
+            Ok(schema.check(Format::of(name), &snapshot.values(name)?, text, scope.is_default()))
         };
         let problem = |mut flaw: Flaw| {
             if *scope != self.layer.scope {
@@ -156,10 +261,6 @@ impl Candidate {
             Ok(flaws) => flaws.into_iter().map(problem).collect(),
             Err(error) => problems_of(name, error),
         }
-    }
-
-    fn snapshot(&self, own: &Arc<Layer>, base: Option<&Arc<Layer>>) -> Snapshot {
-        Snapshot { own: own.clone(), base: base.cloned(), keys: Some(self.keys.clone()) }
     }
 }
 

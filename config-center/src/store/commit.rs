@@ -1,17 +1,18 @@
 //! Turning a step into one atomic write, conditional on all that it was checked against.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use zabra_core::{Condition, Op};
+use zabra_core::Op;
 
-use super::check::Candidate;
-use super::{Draft, Published, Store, Terms, diff};
+use super::protection::{check_shares, reserve};
+use super::{AuditEntry, Draft, Published, Store, Terms, audit, diff};
 use crate::access::{Access, lost_race};
 use crate::feed::{Head, LoadedHead};
-use crate::limits::{KEPT_RELEASES, MAX_COMMENT_BYTES};
-use crate::snapshot::{Files, Layer};
-use crate::{Audience, Environment, Error, Kind, Problem, Release, Result, Scope, layout};
+use crate::limits::{KEPT_RELEASES, MAX_COMMENT_BYTES, MAX_NAME_BYTES};
+use crate::snapshot::Files;
+use crate::{
+    Audience, Environment, Error, Kind, Problem, Proposal, Release, Result, Scope, layout,
+};
 
 /// Each lost race is another publisher's success, so this many can publish at one moment.
 pub(super) const MAX_ATTEMPTS: usize = 64;
@@ -24,6 +25,11 @@ pub(super) enum Step<'a> {
     Promote,
     Abort,
     Reseal,
+    /// A proposal, with the approval of an admin's client unless a statement gives one.
+    Approved {
+        number: u64,
+        approval: Option<&'a AuditEntry>,
+    },
 }
 
 pub(super) struct Plan {
@@ -40,17 +46,16 @@ impl Store {
         step: Step<'_>,
         terms: &Terms,
     ) -> Result<Published> {
-        if terms.comment.len() > MAX_COMMENT_BYTES {
-            let reason = format!("shorten it to {MAX_COMMENT_BYTES} bytes");
-            return Err(Error::bad("comment", &terms.comment, reason));
+        check_comment(&terms.comment)?;
+        if let Some(id) = terms.request_id.as_ref().filter(|id| id.len() > MAX_NAME_BYTES) {
+            return Err(Error::bad(
+                "request id",
+                id,
+                format!("use at most {MAX_NAME_BYTES} bytes"),
+            ));
         }
-        for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(scope, step, terms).await {
-                Err(error) if lost_race(&error) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(Error::Contended { scope: scope.clone() })
+        // Boxed, as it is large and a part of many other futures.
+        until_won(scope, || Box::pin(self.attempt(scope, step, terms))).await
     }
 
     async fn attempt(&self, scope: &Scope, step: Step<'_>, terms: &Terms) -> Result<Published> {
@@ -58,58 +63,180 @@ impl Store {
         let access = Access::read(&self.client).await?;
         let loaded = LoadedHead::read(&self.client, scope).await?;
         let old = &loaded.head.environment;
-        self.require_base(old, terms).await?;
-        let Plan { kind, files, source, audience } = self.plan(step, &loaded).await?;
-        audience.as_ref().map(Audience::check).transpose()?;
-
-        let mut ops = vec![access.unchanged()];
-        if old.canary.is_none() {
-            if files == loaded.stable.files {
-                let nothing = || Error::bad("draft", "", "it has no files; put one in it");
-                return Ok(Published {
-                    release: old.stable.clone().ok_or_else(nothing)?,
-                    is_new: false,
-                });
-            }
-            let (problems, conditions) = self.check(&loaded, &files).await?;
-            if !problems.is_empty() {
-                return Err(Error::Invalid { problems });
-            }
-            ops.extend(conditions);
+        if let Some(release) = self.made_before(scope, terms).await? {
+            return Ok(Published { release, is_new: true, warnings: Vec::new() });
         }
-        let before =
-            loaded.canary.as_ref().filter(|_| kind == Kind::Abort).unwrap_or(&loaded.stable);
+        self.require_base(old, terms).await?;
+        let mut ops = vec![access.unchanged()];
+        let (plan, proposal) = match step {
+            Step::Approved { number, approval } => {
+                let (plan, proposal) =
+                    self.approved(&access, &loaded, number, approval, &mut ops).await?;
+                (plan, Some(proposal))
+            }
+            _ => (self.plan(step, &loaded).await?, None),
+        };
+        plan.audience.as_ref().map(Audience::check).transpose()?;
+        if old.canary.is_none() && plan.files == loaded.stable.files {
+            let nothing = || Error::bad("draft", "", "it has no files; put one in it");
+            let release = old.stable.clone().ok_or_else(nothing)?;
+            return match proposal {
+                Some(proposal) => Err(proposal.out_of_date()),
+                None => Ok(Published { release, is_new: false, warnings: Vec::new() }),
+            };
+        }
+        let warnings = self.vet(&access, &loaded, &plan, &mut ops).await?;
+
+        // An abort or a reseal gives no instance a value that was not approved.
+        let is_exempt = matches!(step, Step::Abort | Step::Reseal);
+        if access.guards(scope)
+            && proposal.is_none()
+            && !(is_exempt && access.is_admin(&self.client).await?)
+        {
+            self.reviewer(&access, scope).await?;
+            let proposal = self.propose(&access, &loaded, &plan, terms).await?;
+            return Err(Error::Proposed { proposal: Box::new(Proposal { warnings, ..proposal }) });
+        }
+        let release = self.release_of(&loaded, &plan, terms, proposal);
+        ops.extend(self.writes(&access, &loaded.head, &release, &plan.files).await?);
+        self.client.multi(ops).await?;
+        Ok(Published { release, is_new: true, warnings })
+    }
+
+    /// The plan of a proposal that may go live, and the steps that close it in the same write.
+    async fn approved(
+        &self,
+        access: &Access,
+        loaded: &LoadedHead,
+        number: u64,
+        approval: Option<&AuditEntry>,
+        ops: &mut Vec<Op>,
+    ) -> Result<(Plan, Proposal)> {
+        let scope = &loaded.stable.scope;
+        let filed = self.find(access, scope, number).await?;
+        let mut proposal = filed.parts().0.clone();
+        proposal.approver = approval.map(|entry| entry.actor.clone()).or(proposal.approver);
+        if !proposal.is_due() {
+            return Err(Error::NoProposal { scope: scope.clone(), number });
+        }
+        let plan = self.plan_of(&filed).await?;
+        // Its author could write any record, so one that no step would make is refused.
+        let fits = match (plan.kind, &loaded.canary) {
+            (Kind::Abort, Some(_)) => plan.files == loaded.stable.files,
+            (Kind::Canary | Kind::Promote, Some(canary)) => plan.files == canary.files,
+            (Kind::Publish | Kind::Rollback | Kind::Canary | Kind::Reseal, None) => true,
+            _ => false,
+        };
+        let has_audience = plan.audience.is_some();
+        if !filed.starts_from(loaded) || !fits || has_audience != (plan.kind == Kind::Canary) {
+            return Err(proposal.out_of_date());
+        }
+        check_comment(&proposal.comment)?;
+        ops.extend(filed.unrejected(access));
+        ops.extend(self.removal(&filed).await?);
+        ops.extend(approval.map(|entry| audit::record(access, entry)));
+        Ok((plan, proposal))
+    }
+
+    /// Refuses files that must not be released, adds the conditions under which they may be, and
+    /// gives the warnings.
+    async fn vet(
+        &self,
+        access: &Access,
+        loaded: &LoadedHead,
+        plan: &Plan,
+        ops: &mut Vec<Op>,
+    ) -> Result<Vec<Problem>> {
+        let scope = &loaded.stable.scope;
+        if plan.kind == Kind::Promote {
+            return Ok(self.untried(scope).await?.into_iter().collect());
+        }
+        if loaded.canary.is_some() {
+            return Ok(Vec::new());
+        }
+        let findings = self.check(loaded, &plan.files).await?;
+        if !findings.problems.is_empty() {
+            return Err(Error::Invalid { problems: findings.problems });
+        }
+        check_shares(access, scope, &plan.files)?;
+        ops.extend(findings.conditions);
+        Ok(findings.warnings)
+    }
+
+    fn release_of(
+        &self,
+        loaded: &LoadedHead,
+        plan: &Plan,
+        terms: &Terms,
+        proposal: Option<Proposal>,
+    ) -> Release {
+        let old = &loaded.head.environment;
+        let before = loaded.canary.as_ref().filter(|_| plan.kind == Kind::Abort);
+        let digests = plan.files.iter().map(|(name, it)| (name.clone(), layout::digest(it)));
         let release = Release {
             number: old.latest() + 1,
-            kind,
+            kind: plan.kind,
             author: self.author.clone(),
             time: layout::now(),
             comment: terms.comment.clone(),
-            files: files
-                .iter()
-                .map(|(name, stored)| (name.clone(), layout::digest(stored)))
-                .collect(),
-            changed: diff::changed_names(&before.files, &files),
-            source,
-            audience,
+            files: digests.collect(),
+            changed: diff::changed_names(&before.unwrap_or(&loaded.stable).files, &plan.files),
+            source: plan.source,
+            audience: plan.audience.clone(),
+            writer: old.canary.as_ref().map(|it| it.writer.as_ref().unwrap_or(&it.author).clone()),
+            proposal: None,
+            approver: None,
+            request_id: terms.request_id.clone(),
         };
-        let (stable, canary) = match kind {
+        match proposal {
+            Some(Proposal { number, author, comment, approver, .. }) => {
+                Release { proposal: Some(number), author, comment, approver, ..release }
+            }
+            None => release,
+        }
+    }
+
+    async fn writes(
+        &self,
+        access: &Access,
+        head: &Head,
+        release: &Release,
+        files: &Files,
+    ) -> Result<Vec<Op>> {
+        let old = &head.environment;
+        let (scope, path) = (&old.scope, layout::head(&old.scope));
+        let (stable, canary) = match release.kind {
             Kind::Canary => (old.stable.clone(), Some(release.clone())),
             _ => (Some(release.clone()), None),
         };
-        let new = Environment { scope: scope.clone(), stable, canary };
+        let new = Environment { stable, canary, ..Environment::empty(scope) };
         if old.latest() == 0 {
             access.prepare(&self.client, scope).await?;
         }
         // A head that was missing has just been made, empty and at version 0.
-        let version = loaded.head.version.unwrap_or(0);
-        ops.push(Op::set(layout::head(scope), Head::encode(&new)).if_version(version));
-        ops.push(access.create(&layout::release(scope, release.number), layout::encode(&release)));
-        ops.extend(self.add_contents(&access, scope, &release, &files).await?);
+        let mut ops =
+            vec![Op::set(&path, Head::encode(&new)).if_version(head.version.unwrap_or(0))];
+        if access.guards(scope) {
+            // The head is open only within this write, so nobody ever finds it so.
+            let open = Access { protected: BTreeSet::new(), ..access.clone() };
+            ops.insert(0, Op::set_acl(&path, open.acl(&path)));
+            ops.extend(self.unreserve(old).await?);
+        }
+        ops.push(access.create(&layout::release(scope, release.number), layout::encode(release)));
+        ops.extend(self.add_contents(access, scope, release, files).await?);
         ops.extend(self.trim(&new).await?);
-        ops.push(self.audit_release(&access, scope, &release));
-        self.client.multi(ops).await?;
-        Ok(Published { release, is_new: true })
+        if let Some(reservation) = reserve(access, &new) {
+            ops.extend([reservation, Op::set_acl(&path, access.acl(&path))]);
+        }
+        ops.push(self.audit_release(access, scope, release));
+        Ok(ops)
+    }
+
+    async fn made_before(&self, scope: &Scope, terms: &Terms) -> Result<Option<Release>> {
+        let history = if terms.request_id.is_some() { self.history(scope).await? } else { vec![] };
+        Ok(history
+            .into_iter()
+            .find(|it| it.request_id == terms.request_id && it.author == self.author))
     }
 
     async fn require_base(&self, environment: &Environment, terms: &Terms) -> Result<()> {
@@ -118,38 +245,6 @@ impl Store {
         let mut since = self.history(scope).await?;
         since.retain(|release| release.number > base && release.number <= current);
         Err(Error::Conflict { scope: scope.clone(), base, current, since })
-    }
-
-    /// The problems with `files`, and the conditions under which there are no others.
-    pub(super) async fn check(
-        &self,
-        loaded: &LoadedHead,
-        files: &Files,
-    ) -> Result<(Vec<Problem>, Vec<Op>)> {
-        let scope = &loaded.stable.scope;
-        let others = match scope.base() {
-            Some(base) => vec![base],
-            None => {
-                let heads = self.heads_of(scope.app()).await?.into_iter();
-                heads.map(|head| head.environment.scope).filter(|it| !it.is_default()).collect()
-            }
-        };
-        let (mut neighbours, mut conditions) = (Vec::new(), Vec::new());
-        for other in others {
-            let loaded = LoadedHead::read(&self.client, &other).await?;
-            let condition = loaded.head.version.map_or(Condition::Absent, Condition::Version);
-            conditions.push(Op::check(layout::head(&other), condition));
-            // An environment with no release is `default` alone, which may be incomplete.
-            if other.is_default() || loaded.head.environment.latest() > 0 {
-                neighbours.extend(loaded.layers().cloned());
-            }
-        }
-        let layer =
-            Layer { scope: scope.clone(), release: 0, is_canary: false, files: files.clone() };
-        let changed = diff::changed_names(&loaded.stable.files, files);
-        let candidate =
-            Candidate { layer: Arc::new(layer), changed, neighbours, keys: self.keys.clone() };
-        Ok((off_the_runtime(move || candidate.problems()).await, conditions))
     }
 
     async fn add_contents(
@@ -175,7 +270,8 @@ impl Store {
         let (scope, history) = (&new.scope, self.history(&new.scope).await?);
         // The stable release stays, however many times a canary is widened.
         let (kept, dropped): (Vec<_>, Vec<_>) = history.iter().partition(|release| {
-            release.number + KEPT_RELEASES > new.latest() || new.stable.as_ref() == Some(release)
+            let is_stable = new.stable.as_ref().is_some_and(|it| it.number == release.number);
+            release.number + KEPT_RELEASES > new.latest() || is_stable
         });
         let used: BTreeSet<&String> =
             kept.into_iter().chain(new.releases()).flat_map(|it| it.files.values()).collect();
@@ -188,6 +284,29 @@ impl Store {
         let contents = unused.into_iter().map(|digest| layout::content(scope, digest));
         Ok(releases.chain(contents).map(Op::delete).collect())
     }
+}
+
+pub(super) fn check_comment(comment: &str) -> Result<()> {
+    match comment.len() > MAX_COMMENT_BYTES {
+        true => {
+            Err(Error::bad("comment", comment, format!("shorten it to {MAX_COMMENT_BYTES} bytes")))
+        }
+        false => Ok(()),
+    }
+}
+
+/// Plans and writes again, for as long as another write gets in between the two.
+pub(super) async fn until_won<T, F: Future<Output = Result<T>>>(
+    scope: &Scope,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    for _ in 0..MAX_ATTEMPTS {
+        match attempt().await {
+            Err(error) if lost_race(&error) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Error::Contended { scope: scope.clone() })
 }
 
 /// Parsing and comparing large files takes long enough to hold up other tasks.

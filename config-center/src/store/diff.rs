@@ -1,6 +1,7 @@
 //! Differences between releases and between environments. Secrets are always masked.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,7 +11,7 @@ use super::Store;
 use super::commit::off_the_runtime;
 use crate::feed::State;
 use crate::snapshot::Files;
-use crate::{Result, Scope, secret};
+use crate::{Format, Result, Scope, secret};
 
 /// After this long a file's diff is finished coarsely.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -40,17 +41,33 @@ impl Store {
         Ok(between(&sides[0], &sides[1]).await)
     }
 
-    /// How the stable files of `to` differ from those of `from`, each laid over its `default`.
+    /// How the stable files of `to` differ from those of `from`, each laid over its `default` and
+    /// what it shares. Files that differ only in comments and layout are left out. If this store
+    /// has the key, equal secrets have the same mask.
     pub async fn compare(&self, from: &Scope, to: &Scope) -> Result<Vec<FileDiff>> {
-        let mut sides = [Files::new(), Files::new()];
+        let (mut sides, mut seen) = ([Files::new(), Files::new()], HashMap::new());
         for (files, scope) in sides.iter_mut().zip([from, to]) {
-            let snapshot =
-                State::read(&self.client, scope).await?.snapshot(None, &self.keys).masked();
-            for name in snapshot.names() {
-                files.insert(name.to_owned(), snapshot.normal_form(name)?);
+            let snapshot = State::read(&self.client, scope).await?.snapshot(None, &self.keys);
+            for name in snapshot.all_names() {
+                let sources = snapshot.sources(name).into_iter();
+                let texts = sources
+                    .map(|(scope, it)| secret::mask_by_value(it, &self.keys, scope, &mut seen));
+                let content = Format::of(name).overlay_all(texts.collect());
+                files
+                    .insert(name.to_owned(), content.map_err(|flaw| flaw.into_error(name))?.into());
             }
         }
-        Ok(off_the_runtime(move || of_masked(&sides[0], &sides[1])).await)
+        let compare = move || {
+            let [old, new] = &sides;
+            let mut diffs = of_masked(old, new);
+            diffs.retain(|FileDiff { name, .. }| {
+                !old.get(name)
+                    .zip(new.get(name))
+                    .is_some_and(|(a, b)| Format::of(name).reads_alike(a, b))
+            });
+            diffs
+        };
+        Ok(off_the_runtime(compare).await)
     }
 }
 
@@ -60,11 +77,17 @@ pub(super) fn changed_names(old: &Files, new: &Files) -> Vec<String> {
 }
 
 pub(super) async fn between(old: &Files, new: &Files) -> Vec<FileDiff> {
-    let [old, new] = [old, new].map(|files| -> Files {
-        files
-            .iter()
-            .map(|(name, it)| (name.clone(), secret::mask(it).into_owned().into()))
-            .collect()
+    masking([old, new], secret::mask).await
+}
+
+/// One who has the key could put another secret behind a mask that a reviewer knows.
+pub(super) async fn for_review(old: &Files, new: &Files) -> Vec<FileDiff> {
+    masking([old, new], secret::mask_by_ciphertext).await
+}
+
+async fn masking(sides: [&Files; 2], mask: fn(&[u8]) -> Cow<'_, [u8]>) -> Vec<FileDiff> {
+    let [old, new] = sides.map(|files| -> Files {
+        files.iter().map(|(name, it)| (name.clone(), mask(it).into_owned().into())).collect()
     });
     off_the_runtime(move || of_masked(&old, &new)).await
 }

@@ -63,6 +63,7 @@ impl fmt::Debug for Draft {
 pub struct Terms {
     pub(super) comment: String,
     pub(super) base: Option<u64>,
+    pub(super) request_id: Option<String>,
 }
 
 impl Terms {
@@ -82,6 +83,13 @@ impl Terms {
         self.base = Some(number);
         self
     }
+
+    /// Names the request, in at most 128 bytes. If its author has made a kept release by that
+    /// name, the call gives that release, so one whose reply was lost can be made again.
+    pub fn request_id(mut self, id: impl Into<String>) -> Self {
+        self.request_id = Some(id.into());
+        self
+    }
 }
 
 /// The outcome of a change.
@@ -92,6 +100,8 @@ pub struct Published {
     pub release: Release,
     /// False if the files were so already, and no release was made.
     pub is_new: bool,
+    /// What may not be as its author meant.
+    pub warnings: Vec<Problem>,
 }
 
 /// What publishing a draft would do.
@@ -104,4 +114,6 @@ pub struct Preview {
     pub problems: Vec<Problem>,
     /// How it differs from the stable release, with secrets masked.
     pub changes: Vec<FileDiff>,
+    /// What may not be as its author meant.
+    pub warnings: Vec<Problem>,
 }

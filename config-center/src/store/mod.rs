@@ -3,27 +3,40 @@
 mod audit;
 mod check;
 mod commit;
+mod cursor;
+mod delete;
 mod diff;
 mod draft;
+mod notes;
+mod proposals;
+mod protection;
 mod publish;
+mod review;
 mod rollout;
+mod search;
 mod tokens;
+mod warnings;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use audit::AuditEntry;
+pub use cursor::AuditCursor;
 pub use diff::FileDiff;
 pub use draft::{Draft, Preview, Published, Terms};
 pub use rollout::{InstanceStatus, Progress, Rollout};
+pub use search::Hit;
 use zabra_core::Client;
 
+use crate::access::Access;
 use crate::feed::{self, Head};
 use crate::snapshot::Layer;
 use crate::{Environment, Error, Keys, Kind, Release, Result, Scope, Snapshot, layout};
 
 /// Publishes and inspects the releases of every app. Clones are cheap.
 ///
-/// It holds no state of its own, and each read sees every release made before it.
+/// Each read sees every release made before it. In a protected environment, a call that would
+/// release fails with [`Error::Proposed`], having made a proposal.
 ///
 /// # Errors
 /// Any call can fail with [`Error::Client`] or [`Error::Unreadable`]. Only an expired session
@@ -37,12 +50,18 @@ pub struct Store {
     client: Client,
     keys: Keys,
     author: String,
+    recent: Arc<notes::Recent>,
 }
 
 impl Store {
     /// The configuration kept in the ensemble of `client`.
     pub fn new(client: &Client) -> Self {
-        Self { client: client.clone(), keys: Keys::default(), author: "anonymous".to_owned() }
+        Self {
+            client: client.clone(),
+            keys: Keys::default(),
+            author: "anonymous".to_owned(),
+            recent: Arc::default(),
+        }
     }
 
     /// The keys that seal and open secrets.
@@ -60,11 +79,11 @@ impl Store {
 
     /// Every environment that this client may read, in order of name.
     pub async fn environments(&self) -> Result<Vec<Environment>> {
-        self.client.sync().await?;
+        let access = Access::read(&self.client).await?;
         let mut environments = Vec::new();
         for app in layout::names_under(&self.client, layout::HEADS).await? {
             let heads = self.heads_of(&app).await?.into_iter();
-            environments.extend(heads.map(|head| head.environment));
+            environments.extend(heads.map(|head| described(head, &access)));
         }
         environments.sort_by(|a, b| a.scope.cmp(&b.scope));
         Ok(environments)
@@ -72,8 +91,8 @@ impl Store {
 
     /// The releases that are out in `scope`. One that was never published to has none.
     pub async fn environment(&self, scope: &Scope) -> Result<Environment> {
-        self.client.sync().await?;
-        Ok(Head::read(&self.client, scope).await?.environment)
+        let access = Access::read(&self.client).await?;
+        Ok(described(Head::read(&self.client, scope).await?, &access))
     }
 
     /// The kept releases, newest first.
@@ -82,7 +101,8 @@ impl Store {
         let path = layout::history(scope);
         let children = layout::children_of(&self.client, &path).await?;
         let nodes = children.into_iter().rev().filter_map(|child| child.node);
-        nodes.map(|node| layout::decode(&path, &node.data)).collect()
+        let releases = nodes.map(|node| layout::decode(&path, &node.data));
+        releases.filter(|it| !it.as_ref().is_ok_and(Release::is_reservation)).collect()
     }
 
     /// One kept release, and its own files without `default` beneath them.
@@ -96,10 +116,21 @@ impl Store {
             Err(zabra_core::Error::NoNode { .. }) => return Err(gone()),
             node => layout::decode(&path, &node?.data)?,
         };
+        if release.is_reservation() {
+            return Err(gone());
+        }
         let files = feed::read_files(&self.client, scope, &release).await?.ok_or_else(gone)?;
         let is_canary = release.kind == Kind::Canary;
         let own = Arc::new(Layer { scope: scope.clone(), release: number, is_canary, files });
-        Ok((release, Snapshot { own, base: None, keys: Some(self.keys.clone()) }))
+        Ok((release, Snapshot::alone(own, &self.keys)))
+    }
+
+    /// The environment's own stable files as they are stored, with `SEALED<<ciphertext>>` for each
+    /// secret. A draft can put them back as they are, also after the key was rotated.
+    pub async fn export(&self, scope: &Scope) -> Result<BTreeMap<String, Vec<u8>>> {
+        self.client.sync().await?;
+        let stable = feed::LoadedHead::read(&self.client, scope).await?.stable;
+        Ok(stable.files.iter().map(|(name, stored)| (name.clone(), stored.to_vec())).collect())
     }
 
     /// The heads of the app's environments that this client may read.
@@ -110,4 +141,8 @@ impl Store {
         let heads = futures_util::future::join_all(reads).await.into_iter();
         heads.filter(|head| !head.as_ref().is_err_and(Error::is_denied)).collect()
     }
+}
+
+fn described(head: Head, access: &Access) -> Environment {
+    Environment { is_protected: access.guards(&head.environment.scope), ..head.environment }
 }

@@ -1,11 +1,11 @@
 //! The steps that make a release, and the files that each gives it.
 
-use super::check::{problems_of, too_large};
+use super::check::{Findings, problems_of, too_large};
 use super::commit::{Plan, Step};
 use super::{Draft, Preview, Published, Store, Terms, diff};
 use crate::feed::LoadedHead;
 use crate::limits::MAX_FILE_BYTES;
-use crate::scope::check_name;
+use crate::scope::check_file_name;
 use crate::snapshot::Files;
 use crate::{Audience, Error, Kind, Result, Scope, secret};
 
@@ -30,12 +30,41 @@ impl Store {
         let base = loaded.head.environment.latest();
         let files = match self.apply(draft, &loaded).await {
             Err(Error::Invalid { problems }) => {
-                return Ok(Preview { base, problems, changes: vec![] });
+                return Ok(Preview { base, problems, changes: vec![], warnings: vec![] });
             }
             files => files?,
         };
         let changes = diff::between(&loaded.stable.files, &files).await;
-        Ok(Preview { base, problems: self.check(&loaded, &files).await?.0, changes })
+        let Findings { problems, warnings, .. } = self.check(&loaded, &files).await?;
+        Ok(Preview { base, problems, changes, warnings })
+    }
+
+    /// The draft that gives `to` the own files of a release of `from`, by default the stable one,
+    /// in place of its own; with `file`, that one file only. Their secrets are sealed for `to`.
+    /// [`preview`](Self::preview) shows its diff, and [`publish`](Self::publish) releases it.
+    ///
+    /// # Errors
+    /// [`Error::NoRelease`], [`Error::NoFile`], [`Error::Key`], [`Error::BadInput`].
+    pub async fn promotion(
+        &self,
+        from: &Scope,
+        release: Option<u64>,
+        file: Option<&str>,
+        to: &Scope,
+    ) -> Result<Draft> {
+        let stable = self.environment(from).await?.stable.map(|release| release.number);
+        let empty = || Error::bad("environment", &from.to_string(), "it has no release to promote");
+        let source = self.release(from, release.or(stable).ok_or_else(empty)?).await?.1.own;
+        if let Some(name) = file.filter(|name| !source.files.contains_key(*name)) {
+            return Err(Error::NoFile { scope: from.clone(), name: name.to_owned() });
+        }
+        let target = LoadedHead::read(&self.client, to).await?.stable;
+        let known: Vec<&str> = target.files.values().flat_map(|it| secret::sealed_in(it)).collect();
+        let mut files = source.files.iter().filter(|(name, _)| file.is_none_or(|it| it == *name));
+        let draft = Draft { removes_others: file.is_none(), ..Draft::new() };
+        files.try_fold(draft, |draft, (name, stored)| {
+            Ok(draft.put(name, secret::transfer(stored, (from, to), &known, &self.keys)?))
+        })
     }
 
     /// Releases the files of release `to` again. Without `to`, it is the last release that all
@@ -69,7 +98,7 @@ impl Store {
     /// Adds instances to the canary's audience. None is ever taken out; abort for that.
     ///
     /// # Errors
-    /// [`Error::NoCanary`], [`Error::BadInput`], [`Error::Conflict`].
+    /// [`Error::NoCanary`], [`Error::Conflict`]; [`Error::BadInput`], also if it adds none.
     pub async fn widen(&self, scope: &Scope, more: &Audience, terms: &Terms) -> Result<Published> {
         self.commit(scope, Step::Widen(more), terms).await
     }
@@ -82,12 +111,16 @@ impl Store {
         self.commit(scope, Step::Promote, terms).await
     }
 
-    /// Ends the canary by releasing the stable files to every instance.
+    /// Ends the canary by releasing the stable files to every instance. It needs no approval,
+    /// though in a protected environment it takes an admin's client or a running service.
     ///
     /// # Errors
     /// [`Error::NoCanary`], [`Error::Conflict`].
     pub async fn abort(&self, scope: &Scope, terms: &Terms) -> Result<Published> {
-        self.commit(scope, Step::Abort, terms).await
+        match self.commit(scope, Step::Abort, terms).await {
+            Err(Error::Proposed { proposal }) => self.outcome(&proposal).await,
+            outcome => outcome,
+        }
     }
 
     /// Releases the same files with their secrets under the newest key. `None` if they are so.
@@ -136,10 +169,17 @@ impl Store {
             (Step::Reseal, None) => {
                 plan(Kind::Reseal, self.resealed(&loaded.stable.files, &scope)?, None)
             }
-            (Step::Widen(more), Some((release, layer))) => Plan {
-                audience: Some(release.audience.clone().unwrap_or_default().union(more)),
-                ..plan(Kind::Canary, layer.files.clone(), Some(release.number))
-            },
+            (Step::Widen(more), Some((release, layer))) => {
+                let old = release.audience.clone().unwrap_or_default();
+                let audience = Some(old.clone().union(more));
+                if audience == release.audience || (1..old.percent).contains(&more.percent) {
+                    let reason = format!(
+                        "it is out for {old}, and can only grow; add instances, or abort it"
+                    );
+                    return Err(Error::bad("canary", &more.to_string(), reason));
+                }
+                Plan { audience, ..plan(Kind::Canary, layer.files.clone(), Some(release.number)) }
+            }
             (Step::Promote, Some((release, layer))) => {
                 plan(Kind::Promote, layer.files.clone(), Some(release.number))
             }
@@ -176,7 +216,7 @@ impl Store {
         files.retain(|name, _| !draft.removes_others || draft.files.contains_key(name));
         let mut problems = Vec::new();
         for (name, content) in &draft.files {
-            check_name("file name", name)?;
+            check_file_name(name)?;
             match content {
                 Some(content) if content.len() > MAX_FILE_BYTES => {
                     problems.push(too_large(name, content.len()));

@@ -7,9 +7,12 @@ use serde::Serialize;
 use zabra_core::Watcher;
 
 use super::{Store, Terms};
+use crate::access::Access;
 use crate::feed::Head;
-use crate::limits::MAX_COMMENT_BYTES;
-use crate::{Environment, Error, Instance, Kind, Receipt, Release, Result, Scope, Verdict, layout};
+use crate::limits::MAX_NAME_BYTES;
+use crate::{
+    Environment, Error, Instance, Kind, Receipt, Release, Result, Right, Scope, Verdict, layout,
+};
 
 /// Receipts come in bursts, and one look after this long takes in many.
 const GATHER: Duration = Duration::from_millis(50);
@@ -43,6 +46,9 @@ pub struct InstanceStatus {
     pub progress: Progress,
     /// Whether the canary of the environment that was asked about chooses it.
     pub in_canary: bool,
+    /// Why it is pending, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 impl InstanceStatus {
@@ -63,6 +69,8 @@ impl InstanceStatus {
 pub struct Rollout {
     /// The releases that are out.
     pub environment: Environment,
+    /// Those of the `default` beneath it, whose canary its instances get too.
+    pub default: Option<Environment>,
     /// The instances, in order of environment and name.
     pub instances: Vec<InstanceStatus>,
 }
@@ -112,7 +120,11 @@ impl Store {
         for status in &mut found {
             status.in_canary = environment.canary_includes(&status.receipt.instance);
         }
-        Ok(Rollout { environment, instances: found })
+        let default = match scope.base() {
+            Some(base) => Some(self.environment(&base).await?),
+            None => None,
+        };
+        Ok(Rollout { environment, default, instances: found })
     }
 
     /// Waits until every awaited instance has answered for `release`, or it is aborted, or
@@ -160,14 +172,20 @@ impl Store {
         }
         let base = scope.base().map(|base| (base, receipt.default_release));
         for (scope, number) in [(scope.clone(), receipt.release)].into_iter().chain(base) {
-            let canary = self.environment(&scope).await?.canary.filter(|it| it.number == number);
-            if !canary.and_then(|it| it.audience).is_some_and(|audience| audience.auto_abort) {
+            let Environment { canary, is_protected, .. } = self.environment(&scope).await?;
+            let audience = canary.filter(|it| it.number == number).and_then(|it| it.audience);
+            let is_blamed =
+                receipt.blamed.is_empty() || receipt.blamed.contains(&scope.to_string());
+            if !is_blamed || !audience.is_some_and(|audience| audience.auto_abort) {
                 continue;
             }
-            let reason = receipt.reason.as_deref().unwrap_or_default();
-            let mut comment =
-                format!("{} rejected release {number}: {reason}", receipt.instance.name);
-            comment.truncate(comment.floor_char_boundary(MAX_COMMENT_BYTES));
+            if is_protected && !Access::read(&self.client).await?.is_admin(&self.client).await? {
+                continue;
+            }
+            // A reason may hold a secret in a form that scrubbing missed, so it is kept for good nowhere.
+            let name = &receipt.instance.name;
+            let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+            let comment = format!("{name} rejected release {number}: its receipt has the reason");
             let terms = Terms::new().comment(comment).based_on(number);
             match self.clone().author("auto-abort").abort(&scope, &terms).await {
                 Ok(_) | Err(Error::Conflict { .. }) => {}
@@ -185,7 +203,8 @@ impl Store {
     }
 
     async fn statuses(&self, scope: &Scope) -> Result<Vec<InstanceStatus>> {
-        let own = self.environment(scope).await?;
+        let access = Access::read(&self.client).await?;
+        let own = Head::read(&self.client, scope).await?.environment;
         let base = match scope.base() {
             Some(base) => Head::read(&self.client, &base).await?.environment,
             None => Environment::empty(scope),
@@ -199,7 +218,17 @@ impl Store {
                 Verdict::Fetched if is_current => Progress::Fetched,
                 _ => Progress::Pending,
             };
-            InstanceStatus { scope: scope.clone(), receipt, progress, in_canary: false }
+            let is_shut_out = progress == Progress::Pending
+                && receipt.protocol == "native"
+                && access.is_on()
+                && !access
+                    .holders(Right::View, scope)
+                    .any(|it| receipt.login.as_deref() == Some(it));
+            let note = is_shut_out.then(|| match &receipt.login {
+                Some(name) => format!("its token {name:?} is revoked or may not read this; restart it with one that may"),
+                None => "it names no token, and access control is on; restart it with one".to_owned(),
+            });
+            InstanceStatus { scope: scope.clone(), receipt, progress, in_canary: false, note }
         };
         Ok(self.receipts(scope).await?.into_iter().map(status).collect())
     }

@@ -100,7 +100,7 @@ impl Store {
             *sealed = self.keys.reseal(sealed, TOKEN_CONTEXT)?;
         }
         if count > 0 {
-            let set = Op::set(layout::ACCESS, layout::encode(&tokens));
+            let set = Op::set(layout::ACCESS, Access::encode(&tokens));
             self.client.multi([access.unchanged(), set]).await?;
         }
         Ok(count)
@@ -129,10 +129,13 @@ impl Store {
             let mut new = old.clone();
             change(&mut new.tokens)?;
             old.make_directory(&self.client, layout::AUDIT).await?;
+            for stored in new.tokens.iter().skip(old.tokens.len()) {
+                old.make_directory(&self.client, &layout::statements(&stored.token.name)).await?;
+            }
             for scope in prepared {
                 old.prepare(&self.client, scope).await?;
             }
-            let data = layout::encode(&new.tokens);
+            let data = Access::encode(&new.tokens);
             let write = match old.stat {
                 Some(_) => Op::set(layout::ACCESS, data),
                 None => Op::create(layout::ACCESS, data),
@@ -155,10 +158,40 @@ impl Store {
     /// right ACL already, and one pass over the others is enough.
     async fn sweep(&self) -> Result<()> {
         let access = Access::read(&self.client).await?;
-        let mut level = if access.is_on() { vec![layout::ROOT.to_owned()] } else { Vec::new() };
+        if !access.is_on() {
+            return Ok(());
+        }
+        self.match_statements(&access).await?;
+        let mut level = vec![layout::ROOT.to_owned()];
         while !level.is_empty() {
             let visits = stream::iter(level).map(|path| self.visit(&access, path));
             level = visits.buffered(NODES_AT_ONCE).try_concat().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives each token its directory. That of a revoked one goes, so that a later token of the
+    /// same name has said nothing.
+    async fn match_statements(&self, access: &Access) -> Result<()> {
+        let present = layout::names_under(&self.client, layout::STATEMENTS).await?;
+        let wanted: Vec<&String> = access.tokens.iter().map(|stored| &stored.token.name).collect();
+        for name in wanted.iter().filter(|name| !present.contains(name)) {
+            access.make_directory(&self.client, &layout::statements(name)).await?;
+        }
+        for name in present.iter().filter(|name| !wanted.contains(name)) {
+            let directory = layout::statements(name);
+            let remove = async {
+                self.collect_notes(access).await?;
+                let paths = layout::paths_under(&self.client, &directory).await?.into_iter();
+                let deletes = paths.chain([directory.clone()]).map(Op::delete);
+                Ok::<_, Error>(
+                    self.client.multi([access.unchanged()].into_iter().chain(deletes)).await?,
+                )
+            };
+            // Its holder may have filled it so that it cannot go. That must not stop a revocation.
+            if let Err(error) = remove.await {
+                tracing::debug!(%error, "the statements of a revoked token stay");
+            }
         }
         Ok(())
     }

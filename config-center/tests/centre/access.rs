@@ -155,3 +155,18 @@ async fn a_secret_that_yaml_would_misread_is_refused() {
         centre.publish("shop/prod", db(value.to_owned())).await;
     }
 }
+
+#[tokio::test]
+async fn a_reader_s_reveals_and_denials_reach_the_audit_trail_under_its_own_name() {
+    let mut centre = Centre::start(1).await;
+    centre.lock().await;
+    let reader = centre.log_in(&centre.token("web", "read:shop/prod").await).await;
+    let reader = Store::new(&reader).author("root");
+    for _ in 0..2 {
+        reader.audit_reveal(&prod(), vec!["db.yml".into()]).await.unwrap();
+    }
+    reader.audit_denial("bank/prod", "read").await.unwrap();
+    let audit = centre.store.audit(None, 3).await.unwrap();
+    let said: Vec<String> = audit.iter().map(|it| format!("{} {}", it.actor, it.action)).collect();
+    assert_eq!(said, ["web denied", "web reveal", "root create_token"]);
+}

@@ -1,4 +1,4 @@
-use zabra_config::{Audience, Kind, Terms};
+use zabra_config::{Audience, Draft, Kind, Terms};
 use zabra_testkit::{PATIENCE, soon};
 
 use crate::support::{Centre, Limits, prod, rate, scope};
@@ -57,4 +57,47 @@ async fn a_rejection_aborts_a_canary_that_asked_for_it() {
 
     centre.publish("shop/default", rate(2)).await;
     assert_eq!(soon("the next release", limits.changed()).await.unwrap().rate, 2);
+}
+
+#[tokio::test]
+async fn a_rejection_is_blamed_on_its_own_release_and_says_what_still_runs() {
+    let centre = Centre::start(1).await;
+    let (store, everyone) = (&centre.store, || Audience::new().percent(100));
+    centre.publish("shop/default", rate(1)).await;
+    let _limits = centre.config().watch::<Limits>("limits.toml").await.unwrap();
+    let bad = centre.publish("shop/default", rate(-1).canary(everyone())).await;
+    store.wait(&scope("shop/default"), &bad, PATIENCE).await.unwrap();
+
+    let harmless = Draft::new().put("motd", "hello").canary(everyone().auto_abort(true));
+    let harmless = centre.publish("shop/prod", harmless).await;
+    let rollout = store.wait(&prod(), &harmless, PATIENCE).await.unwrap();
+    let receipt = &rollout.instances[0].receipt;
+    assert_eq!(receipt.blamed, ["shop/default"]);
+    assert_eq!(receipt.running.map(|it| (it.release, it.default_release)), Some((0, 1)));
+    assert_eq!(rollout.default.unwrap().canary, Some(bad));
+
+    let abort = store.abort(&scope("shop/default"), &Terms::new()).await.unwrap().release;
+    let rollout = store.wait(&scope("shop/default"), &abort, PATIENCE).await.unwrap();
+    assert!(rollout.instances[0].receipt.last_rejection.as_ref().unwrap().reason.contains("u32"));
+    assert_eq!(store.environment(&prod()).await.unwrap().canary, Some(harmless));
+}
+
+#[tokio::test]
+async fn a_step_that_does_nothing_is_refused_and_each_step_names_the_writer() {
+    let centre = Centre::start(1).await;
+    let (bob, terms) = (centre.store.clone().author("bob"), Terms::new());
+    centre.publish("shop/prod", rate(1).canary(Audience::new().percent(20))).await;
+    for more in
+        [Audience::new(), Audience::new().percent(10).label("a"), Audience::new().percent(20)]
+    {
+        let refusal = bob.widen(&prod(), &more, &terms).await.unwrap_err();
+        assert!(refusal.to_string().contains("can only grow"), "{refusal}");
+    }
+    bob.widen(&prod(), &Audience::new().percent(30), &terms).await.unwrap();
+    let promoted = bob.author("cy").promote(&prod(), &terms).await.unwrap();
+    assert_eq!(
+        (&*promoted.release.author, promoted.release.writer.as_deref()),
+        ("cy", Some("ann"))
+    );
+    assert!(promoted.warnings[0].message.contains("reached no instance"));
 }

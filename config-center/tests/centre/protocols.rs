@@ -142,3 +142,26 @@ async fn spring_clients_get_sources_in_springs_order() {
     assert_eq!(names(&narrow, "/spring/bank/prod").await.0, 403);
     assert_eq!(web.get("/spring/shop/prod").await.0, 401);
 }
+
+#[tokio::test]
+async fn apollos_names_ignore_case_and_a_data_centre_stands_in_for_a_cluster() {
+    let centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    let region = async |path: &str| {
+        web.get(&format!("/configs/{path}")).await.1["configurations"]["region"].take()
+    };
+    for env in ["default", "HK", "eu"] {
+        centre.publish(&format!("shop/{env}"), properties(&format!("region={env}"))).await;
+    }
+    for (path, expected) in [
+        ("shop/hk/application", "HK"),
+        ("SHOP/Hk/application", "HK"),
+        ("Shop/us/application", "default"),
+        ("shop/us/application?dataCenter=EU", "eu"),
+        ("shop/hk/application?dataCenter=eu", "HK"),
+    ] {
+        assert_eq!(region(path).await, expected, "{path}");
+    }
+    centre.publish("shop/hk", properties("region=exact")).await;
+    assert_eq!(region("shop/hk/application").await, "exact");
+}

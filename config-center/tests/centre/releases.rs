@@ -17,7 +17,7 @@ async fn content_is_kept_byte_for_byte_and_overlays_default() {
     assert_eq!(snapshot.content("a.properties").unwrap(), untidy);
     assert_eq!(snapshot.content("motd").unwrap(), &b"\xff\x00"[..]);
     assert_eq!(snapshot.content("only.json").unwrap(), "[1]");
-    assert_eq!(snapshot.content("db.yaml").unwrap(), "db:\n  host: a\n  pool: 20\n");
+    assert_eq!(snapshot.content("db.yaml").unwrap(), "db: {host: a, pool: 20}");
     assert!(matches!(snapshot.content("other"), Err(Error::NoFile { .. })));
 }
 

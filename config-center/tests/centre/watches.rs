@@ -159,3 +159,40 @@ async fn through_leader_kills_releases_arrive_whole_and_in_order() {
         soon("the last release", watcher).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_restarted_instance_is_listed_once_and_a_living_namesake_stays() {
+    let centre = Centre::start(1).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let count = async || centre.store.rollout(&prod()).await.unwrap().instances.len();
+    let start = async |client| {
+        let config = Config::new(client, "shop/prod").unwrap().instance("web-1");
+        config.watch::<Limits>("limits.toml").await.unwrap()
+    };
+    let (client, cable) = centre.ensemble.severable_client(PATIENCE).await;
+    let _silent = start(&client).await;
+    cable.cut();
+    let _restarted = start(&centre.client).await;
+    assert_eq!(count().await, 1);
+    cable.mend();
+    eventually("both", async || count().await == 2).await;
+}
+
+#[tokio::test]
+async fn a_reason_has_no_secret_of_the_old_release_or_the_new_and_keeps_its_end() {
+    let (mut centre, keys) = (Centre::start(1).await, Keys::generate());
+    centre.store = centre.store.clone().keys(keys.clone());
+    centre.publish("shop/prod", Draft::new().put("password", r#"SECRET<<o"ld>>"#)).await;
+    let mut follower = centre.config().keys(keys).follow(None).unwrap();
+    let first = follower.next().await.unwrap();
+    follower.applied(&first);
+    let release =
+        centre.publish("shop/prod", Draft::new().put("password", "SECRET<<fresh>>")).await;
+    let second = soon("the release", follower.next()).await.unwrap();
+    follower
+        .rejected(&second, "noise\n".repeat(300) + "-\"o\\\"ld\"\n+\x1b[32mfr\x1b[1mesh\x1b[0m");
+
+    let rollout = centre.store.wait(&prod(), &release, PATIENCE).await.unwrap();
+    let reason = rollout.instances[0].receipt.reason.as_ref().unwrap();
+    assert!(reason.starts_with("[cut]") && reason.ends_with("noise\n-\"*\"\n+*"), "{reason}");
+}
