@@ -1,5 +1,8 @@
 //! `zabra config`.
 
+mod import;
+mod team;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;

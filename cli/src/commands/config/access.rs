@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
-use zabra_config::{Grant, Keys, Terms, Token};
+use zabra_config::{Error, Grant, Keys, Scope, Terms, Token};
 
 use super::{Context, one_line, time};
 use crate::output::Output;
@@ -15,7 +15,8 @@ pub enum Tokens {
     /// Make a token and print it, once. The first turns access control on, and must be an admin's
     Create {
         name: String,
-        /// What it may do, as read:APP/ENV or publish:APP/ENV, where * stands for any
+        /// What it may do, as view:APP/ENV (with secrets masked), read:APP/ENV or publish:APP/ENV,
+        /// where * stands for any
         #[arg(value_name = "GRANT", required_unless_present = "admin")]
         grants: Vec<Grant>,
         /// Let it do everything, which includes managing tokens and running the service
@@ -84,6 +85,10 @@ pub(super) async fn reseal(Context { store, keys, output, .. }: &Context) -> Res
                 let value = json!({"app": scope.app(), "env": scope.env(), "release": number});
                 output.print(format!("{scope} is at release {number}"), value)?;
             }
+            Err(proposed @ Error::Proposed { .. }) => {
+                tracing::warn!("{proposed}");
+                failures += 1;
+            }
             Err(error) => {
                 tracing::error!(%scope, %error, "not resealed");
                 failures += 1;
@@ -98,7 +103,24 @@ pub(super) async fn reseal(Context { store, keys, output, .. }: &Context) -> Res
     Ok(())
 }
 
-/// Print who released what and who changed the tokens, newest first
+/// Encrypt the value on stdin, and print the marker that a file in git can hold in its place
+#[derive(clap::Args)]
+pub struct Seal {
+    /// The environment whose files it is for
+    #[arg(value_name = "APP/ENV")]
+    scope: Scope,
+}
+
+impl Seal {
+    pub(super) fn run(self, keys: &Keys, output: Output) -> Result<()> {
+        let input = crate::input::read_value(Path::new("-"))?;
+        let value = input.strip_suffix(b"\r\n").or(input.strip_suffix(b"\n")).unwrap_or(&input);
+        let marker = keys.marker(value, &self.scope)?;
+        output.print(&marker, json!({"marker": marker}))
+    }
+}
+
+/// Print who released, reviewed, revealed or was denied what, newest first
 #[derive(clap::Args)]
 pub struct Audit {
     /// How many entries to print
@@ -115,9 +137,10 @@ impl Audit {
             (left, before) = (left - entries.len() as u32, Some(last.id));
             for entry in &entries {
                 let release = entry.release.map(|number| format!(" release {number}"));
+                let proposal = entry.proposal.map(|number| format!(" proposal {number}"));
+                let release = release.into_iter().chain(proposal).collect::<String>();
                 let (time, details) = (time(entry.time), entry.details.join(","));
-                let what =
-                    format!("{}  {}{}", entry.action, entry.subject, release.unwrap_or_default());
+                let what = format!("{}  {}{}", entry.action, entry.subject, release);
                 let line = format!("{time}  {}  {what}  {details}  {}", entry.actor, entry.comment);
                 output.print(one_line(line.trim_end()), entry)?;
             }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use zabra_config::{FileDiff, InstanceStatus, Kind, Progress, Scope};
 
 use super::{Context, Target, one_line, time};
+use crate::output::Output;
 
 /// List the files of every app, or those under APP or APP/ENV
 #[derive(clap::Args)]
@@ -54,6 +55,11 @@ impl History {
                 }
                 _ => release.kind.name().to_owned(),
             };
+            let others = [("written", &release.writer), ("approved", &release.approver)];
+            let others = others
+                .iter()
+                .filter_map(|(did, who)| Some(format!(", {did} by {}", who.as_ref()?)));
+            let kind = kind + &others.collect::<String>();
             let (number, time, files) =
                 (release.number, time(release.time), release.changed.join(","));
             let line = format!(
@@ -104,21 +110,28 @@ impl Diff {
             }
         };
         diffs.retain(|diff| self.target.includes(&diff.name));
-        print_diffs(context, &diffs)
+        print_diffs(context.output, &diffs)
     }
 }
 
-pub(super) fn print_diffs(context: &Context, diffs: &[FileDiff]) -> Result<()> {
-    for file in diffs {
-        let side = |prefix, absent| match file.change == absent {
-            true => "/dev/null".to_owned(),
-            false => format!("{prefix}/{}", file.name),
-        };
-        let body = file.diff.strip_suffix('\n').unwrap_or(&file.diff);
-        let text = format!("--- {}\n+++ {}\n{body}", side("a", "added"), side("b", "removed"));
-        context.output.print(text, file)?;
-    }
-    Ok(())
+pub(super) fn print_diffs(output: Output, diffs: &[FileDiff]) -> Result<()> {
+    diffs
+        .iter()
+        .try_for_each(|file| output.print(unified(&file.name, file.change, &file.diff), file))
+}
+
+/// A reviewer must see what a file holds, so nothing in it may move the cursor.
+pub(super) fn unified(name: &str, change: &str, diff: &str) -> String {
+    let side = |prefix, absent| match change == absent {
+        true => "/dev/null".to_owned(),
+        false => format!("{prefix}/{}", one_line(name)),
+    };
+    let line = |line: &str| {
+        let (text, end) = line.strip_suffix('\r').map_or((line, ""), |text| (text, "\r"));
+        text.split('\t').map(one_line).collect::<Vec<_>>().join("\t") + end
+    };
+    let body = diff.split_terminator('\n').map(line).collect::<Vec<_>>().join("\n");
+    format!("--- {}\n+++ {}\n{body}", side("a", "added"), side("b", "removed"))
 }
 
 /// List the instances, and what each did with the release that is meant for it
@@ -168,7 +181,27 @@ pub(super) fn print_instance(context: &Context, status: &InstanceStatus) -> Resu
         line += &format!(" on default {}", receipt.default_release);
     }
     line += &format!("  {scope}/{}  {}", receipt.file.as_deref().unwrap_or("*"), receipt.protocol);
-    for note in status.in_canary.then_some("canary").into_iter().chain(receipt.reason.as_deref()) {
+    if let Some(running) = receipt.running {
+        line += &format!("  runs release {}", running.release);
+        line.extend(
+            (running.default_release > 0)
+                .then(|| format!(" on default {}", running.default_release)),
+        );
+    }
+    if receipt.blamed.iter().any(|blamed| *blamed != scope.to_string()) {
+        line += &format!("  because of {}", receipt.blamed.join(", "));
+    }
+    let earlier = receipt
+        .last_rejection
+        .as_ref()
+        .map(|it| format!("rejected release {} earlier: {}", it.release, it.reason));
+    let notes = [
+        status.in_canary.then_some("canary"),
+        status.note.as_deref(),
+        receipt.reason.as_deref(),
+        earlier.as_deref(),
+    ];
+    for note in notes.into_iter().flatten() {
         line += &format!("  {note}");
     }
     context.output.print(one_line(&line), status)

@@ -1,21 +1,30 @@
 //! `zabra config`.
 
 mod access;
+mod centre;
+mod checkout;
+mod environments;
+mod files;
+mod import;
 mod inspect;
 mod read;
 mod release;
+mod review;
 mod serve;
 mod sync;
+mod webhook;
 
 use std::ffi::OsString;
+use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail};
 pub use serve::DevService;
-use zabra_config::{Keys, Scope, Store};
+use zabra_config::{Keys, Problem, Scope, Store};
 use zabra_core::Client;
 
+use self::centre::{Centre, Service};
 use crate::connection::ClientArgs;
 use crate::output::Output;
 
@@ -43,6 +52,16 @@ enum Action {
     Rollback(release::Rollback),
     #[command(subcommand)]
     Canary(release::Canary),
+    Promote(environments::Promote),
+    Delete(environments::Delete),
+    Protect(review::Protect),
+    Unprotect(review::Unprotect),
+    Proposals(review::Proposals),
+    Approve(review::Approve),
+    Reject(review::Reject),
+    Apply(checkout::Apply),
+    Export(checkout::Export),
+    Import(import::Import),
     Get(read::Get),
     Watch(read::Watch),
     Sync(sync::Sync),
@@ -54,42 +73,91 @@ enum Action {
     Token(access::Tokens),
     #[command(subcommand)]
     Key(access::Key),
+    Seal(access::Seal),
     Audit(access::Audit),
+    Webhook(webhook::Webhook),
     Serve(serve::Serve),
 }
 
 impl Config {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<ExitCode> {
         let Self { action, key_file, client: connection } = self;
         let output = connection.output;
         if let Action::Key(access::Key::New { file }) = &action {
-            return access::add_key(file, output);
+            return access::add_key(file, output).map(|()| ExitCode::SUCCESS);
+        }
+        let url = match &action {
+            Action::Apply(checkout::Apply { checkout, .. })
+            | Action::Export(checkout::Export { checkout, .. }) => checkout.url.as_ref(),
+            _ => None,
+        };
+        if let Some(url) = url.filter(|url| !url.is_empty()) {
+            let centre = Centre::Service(Service::new(url, &connection)?);
+            return action.run_on_checkout(&centre, output).await;
         }
         let key_file = key_file.filter(|file| !file.is_empty());
         let keys = key_file.map(Keys::load).transpose()?.unwrap_or_default();
+        if let Action::Seal(command) = action {
+            return command.run(&keys, output).map(|()| ExitCode::SUCCESS);
+        }
         let is_publish = matches!(action, Action::Publish(_));
         let work = async |client: &Client| {
             let store = Store::new(client).keys(keys.clone()).author(author(client).await?);
             let context = Context { client: client.clone(), store, keys, output };
-            match action {
-                Action::Publish(command) => command.run(&context).await,
-                Action::Rm(command) => command.run(&context).await,
-                Action::Rollback(command) => command.run(&context).await,
-                Action::Canary(command) => command.run(&context).await,
-                Action::Get(command) => command.run(&context).await,
-                Action::Watch(command) => command.run(&context).await,
-                Action::Sync(command) => command.run(&context).await,
-                Action::Ls(command) => command.run(&context).await,
-                Action::History(command) => command.run(&context).await,
-                Action::Diff(command) => command.run(&context).await,
-                Action::Status(command) => command.run(&context).await,
-                Action::Token(command) => command.run(&context).await,
-                Action::Key(_) => access::reseal(&context).await,
-                Action::Audit(command) => command.run(&context).await,
-                Action::Serve(command) => command.run(&context, &connection).await,
+            let outcome = Box::pin(action.run(&context, &connection)).await;
+            if let Some(path) = outcome.as_ref().err().and_then(denied_path) {
+                // A client with no token cannot record anything.
+                let _ = context.store.audit_denial(path, "command line").await;
             }
+            outcome
         };
         connection.with_client(work).await.map_err(|error| explain_denial(error, is_publish))
+    }
+}
+
+impl Action {
+    async fn run(self, context: &Context, connection: &ClientArgs) -> Result<ExitCode> {
+        match self {
+            Self::Publish(command) => command.run(context).await,
+            Self::Rm(command) => command.run(context).await,
+            Self::Rollback(command) => command.run(context).await,
+            Self::Canary(command) => command.run(context).await,
+            Self::Promote(command) => command.run(context).await,
+            Self::Delete(command) => command.run(context).await,
+            Self::Protect(command) => command.run(context).await,
+            Self::Unprotect(command) => command.run(context).await,
+            Self::Proposals(command) => command.run(context).await,
+            Self::Approve(command) => command.run(context).await,
+            Self::Reject(command) => command.run(context).await,
+            Self::Apply(_) | Self::Export(_) => {
+                return self
+                    .run_on_checkout(&Centre::Ensemble(&context.store), context.output)
+                    .await;
+            }
+            Self::Import(command) => command.run(context).await,
+            Self::Get(command) => command.run(context).await,
+            Self::Watch(command) => command.run(context).await,
+            Self::Sync(command) => command.run(context).await,
+            Self::Ls(command) => command.run(context).await,
+            Self::History(command) => command.run(context).await,
+            Self::Diff(command) => command.run(context).await,
+            Self::Status(command) => command.run(context).await,
+            Self::Token(command) => command.run(context).await,
+            Self::Key(_) => access::reseal(context).await,
+            Self::Seal(command) => command.run(&context.keys, context.output),
+            Self::Audit(command) => command.run(context).await,
+            Self::Webhook(command) => command.run(context, connection).await,
+            Self::Serve(command) => command.run(context, connection).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn run_on_checkout(self, centre: &Centre<'_>, output: Output) -> Result<ExitCode> {
+        match self {
+            Self::Apply(command) => command.run(centre, output).await,
+            Self::Export(command) => command.run(centre, output).await,
+            _ => bail!("this command takes no folder"),
+        }
     }
 }
 
@@ -113,13 +181,24 @@ fn explain_denial(error: anyhow::Error, is_publish: bool) -> anyhow::Error {
         true => ". A new environment takes an admin's token, one that names it, or the HTTP API",
         false => "",
     };
-    match error.downcast_ref() {
-        Some(zabra_config::Error::Client(zabra_core::Error::Denied { path })) => anyhow::anyhow!(
+    match denied_path(&error) {
+        Some(path) => anyhow::anyhow!(
             "access to {path:?} is denied; give a token with that right in --login or \
              ZABRA_LOGIN{more}"
         ),
         _ => error,
     }
+}
+
+fn denied_path(error: &anyhow::Error) -> Option<&str> {
+    match error.downcast_ref() {
+        Some(zabra_config::Error::Client(zabra_core::Error::Denied { path })) => Some(path),
+        _ => None,
+    }
+}
+
+fn warn(scope: &Scope, warnings: &[Problem]) {
+    warnings.iter().for_each(|it| tracing::warn!(%scope, "{}", one_line(&it.to_string())));
 }
 
 /// `APP/ENV`, or `APP/ENV/NAME`.
@@ -143,7 +222,7 @@ impl FromStr for Target {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (app, env, name) = match text.split('/').collect::<Vec<_>>()[..] {
+        let (app, env, name) = match text.splitn(3, '/').collect::<Vec<_>>()[..] {
             [app, env] | [app, env, ""] => (app, env, None),
             [app, env, name] => (app, env, Some(name.to_owned())),
             _ => bail!("write APP/ENV or APP/ENV/NAME, as in shop/prod/app.yaml"),

@@ -48,9 +48,23 @@ struct Reading {
 }
 
 impl Reading {
-    fn content(&self, snapshot: &Snapshot, name: &str) -> zabra_config::Result<zabra_core::Bytes> {
+    async fn content(
+        &self,
+        context: &Context,
+        snapshot: &Snapshot,
+        name: &str,
+    ) -> zabra_config::Result<zabra_core::Bytes> {
         let snapshot = if self.reveal { snapshot.clone() } else { snapshot.masked() };
-        if self.own { snapshot.without_default().content(name) } else { snapshot.content(name) }
+        let snapshot = if self.own { snapshot.without_default() } else { snapshot };
+        let content = snapshot.content(name)?;
+        if self.reveal && snapshot.has_secrets(name) {
+            let recorded =
+                context.store.audit_reveal(&self.target.scope, vec![name.to_owned()]).await;
+            recorded.unwrap_or_else(
+                |error| tracing::warn!(%error, "this reveal is not in the audit trail"),
+            );
+        }
+        Ok(content)
     }
 }
 
@@ -74,7 +88,7 @@ fn print_json(snapshot: &Snapshot, name: &str, content: &[u8]) -> Result<()> {
     })
 }
 
-/// Print a file: byte for byte, or merged with the one in `default` if both have it
+/// Print a file: byte for byte, or written into the one beneath it if there is one
 #[derive(clap::Args)]
 pub struct Get {
     #[command(flatten)]
@@ -92,7 +106,7 @@ impl Get {
             Some(number) => context.store.release(&target.scope, number).await?.1,
             None => who.config(context, target)?.snapshot().await?,
         };
-        let content = self.reading.content(&snapshot, name)?;
+        let content = self.reading.content(context, &snapshot, name).await?;
         if context.output.json {
             print_json(&snapshot, name, &content)
         } else {
@@ -120,7 +134,7 @@ impl Watch {
                 snapshot = follower.next() => snapshot?,
                 () = &mut stop => return Ok(()),
             };
-            let content = match self.reading.content(&snapshot, name) {
+            let content = match self.reading.content(context, &snapshot, name).await {
                 Ok(content) => content,
                 Err(error) => {
                     follower.rejected(&snapshot, error);

@@ -1,23 +1,30 @@
 //! The commands that make a release.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use zabra_config::{Audience, Draft, Error, Progress, Published, Scope, Terms};
+use zabra_config::{Audience, Draft, Error, Preview, Progress, Published, Scope, Terms};
 
+use super::files::{Decoding, files_in};
 use super::inspect::{print_diffs, print_instance};
-use super::{Context, Target, one_line};
+use super::{Context, Target, one_line, warn};
 use crate::input::read_value;
 
 #[derive(clap::Args)]
 pub struct Conditions {
     /// Why, for the history
     #[arg(long, short = 'm', value_name = "TEXT")]
-    comment: Option<String>,
+    pub comment: Option<String>,
     /// Go ahead only if this is still the latest release; 0 for none
     #[arg(long, value_name = "RELEASE")]
-    base: Option<u64>,
+    pub base: Option<u64>,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(clap::Args)]
+pub struct Waiting {
     /// Wait for every instance's receipt, and fail if one rejects the release or does not answer
     #[arg(long)]
     wait: bool,
@@ -28,24 +35,62 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    fn terms(&self) -> Terms {
+    pub fn terms(&self) -> Terms {
         let terms = Terms::new().comment(self.comment.clone().unwrap_or_default());
         self.base.into_iter().fold(terms, Terms::based_on)
     }
+}
 
-    async fn finish(&self, context: &Context, scope: &Scope, published: Published) -> Result<()> {
-        let (release, number) = (&published.release, published.release.number);
-        let text = match &release.audience {
-            _ if !published.is_new => format!("{scope} is unchanged, at release {number}"),
-            Some(audience) => format!("{scope} release {number} is out as a canary for {audience}"),
-            None => format!("{scope} is at release {number}"),
-        };
-        context.output.print(text, &published)?;
+/// Prints the release or the proposal that was made, and gives the release.
+pub(super) fn print_outcome(
+    context: &Context,
+    scope: &Scope,
+    outcome: zabra_config::Result<Published>,
+) -> Result<Option<Published>> {
+    if let Err(proposed @ Error::Proposed { proposal }) = &outcome {
+        warn(scope, &proposal.warnings);
+        context.output.print(proposed, serde_json::json!({"proposal": proposal}))?;
+        return Ok(None);
+    }
+    let published = outcome?;
+    let number = published.release.number;
+    let text = match &published.release.audience {
+        _ if !published.is_new => format!("{scope} is unchanged, at release {number}"),
+        Some(audience) => format!("{scope} release {number} is out as a canary for {audience}"),
+        None => format!("{scope} is at release {number}"),
+    };
+    warn(scope, &published.warnings);
+    context.output.print(text, &published)?;
+    Ok(Some(published))
+}
+
+pub(super) fn print_preview(context: &Context, preview: Preview) -> Result<()> {
+    print_diffs(context.output, &preview.changes)?;
+    preview.warnings.iter().for_each(|it| tracing::warn!("{}", one_line(&it.to_string())));
+    let problems = preview.problems;
+    if problems.is_empty() { Ok(()) } else { Err(Error::Invalid { problems }.into()) }
+}
+
+impl Waiting {
+    pub(super) async fn finish(
+        &self,
+        context: &Context,
+        scope: &Scope,
+        outcome: zabra_config::Result<Published>,
+    ) -> Result<()> {
+        let published = print_outcome(context, scope, outcome)?;
         if !self.wait {
             return Ok(());
         }
+        let published =
+            published.context("nothing is out yet; give --wait to `zabra config approve`")?;
+        let (release, number) = (&published.release, published.release.number);
         let rollout = context.store.wait(scope, release, self.timeout).await?;
         if let Some(abort) = rollout.abort_of(release) {
+            let said = |it: &&zabra_config::InstanceStatus| {
+                it.receipt.reason.is_some() || it.receipt.last_rejection.is_some()
+            };
+            rollout.instances.iter().filter(said).try_for_each(|it| print_instance(context, it))?;
             bail!("{} aborted the canary: {}", one_line(&abort.author), one_line(&abort.comment));
         }
         let awaited: Vec<_> = rollout.awaited(release).collect();
@@ -85,6 +130,10 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn apply(self, draft: Draft) -> Draft {
+        self.audience().into_iter().fold(draft, Draft::canary)
+    }
+
     fn audience(self) -> Option<Audience> {
         let audience = Audience::new().percent(self.canary_percent.unwrap_or(0));
         let audience = self.canary_label.into_iter().fold(audience, Audience::label);
@@ -111,6 +160,8 @@ pub struct Publish {
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     #[command(flatten)]
+    decoding: Decoding,
+    #[command(flatten)]
     conditions: Conditions,
     #[command(flatten)]
     rules: Rules,
@@ -120,22 +171,15 @@ impl Publish {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let mut draft = if self.prune { Draft::new().remove_others() } else { Draft::new() };
         for (name, path) in self.files()? {
-            draft = draft.put(name, read_value(&path)?);
+            let content = self.decoding.convert(&name, read_value(&path)?)?;
+            draft = draft.put(name, content);
         }
-        let (scope, draft) =
-            (&self.target.scope, self.rules.audience().into_iter().fold(draft, Draft::canary));
+        let (scope, draft) = (&self.target.scope, self.rules.apply(draft));
         if self.dry_run {
-            let preview = context.store.preview(scope, &draft).await?;
-            print_diffs(context, &preview.changes)?;
-            let problems = preview.problems;
-            return if problems.is_empty() {
-                Ok(())
-            } else {
-                Err(Error::Invalid { problems }.into())
-            };
+            return print_preview(context, context.store.preview(scope, &draft).await?);
         }
-        let published = context.store.publish(scope, &draft, &self.conditions.terms()).await?;
-        self.conditions.finish(context, scope, published).await
+        let outcome = context.store.publish(scope, &draft, &self.conditions.terms()).await;
+        self.conditions.waiting.finish(context, scope, outcome).await
     }
 
     fn files(&self) -> Result<Vec<(String, PathBuf)>> {
@@ -152,8 +196,11 @@ impl Publish {
         let mut files: Vec<(String, PathBuf)> = Vec::new();
         for source in &self.sources {
             ensure!(source != "-", "stdin has no name; publish it to {scope}/NAME");
-            for path in if source.is_dir() { files_in(source)? } else { vec![source.clone()] } {
-                let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let name = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let found =
+                if source.is_dir() { files_in(source)? } else { vec![(name, source.clone())] };
+            ensure!(!found.is_empty(), "{source:?} has no files; check the path");
+            for (name, path) in found {
                 ensure!(
                     files.iter().all(|it| it.0 != name),
                     "two files are called {name:?}; give one"
@@ -163,24 +210,6 @@ impl Publish {
         }
         Ok(files)
     }
-}
-
-/// Leaves out hidden files, and the backups that editors make.
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in folder.read_dir().with_context(|| format!("cannot read {folder:?}"))? {
-        let entry = entry?;
-        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-        if !name.starts_with('.') && !name.ends_with('~') {
-            ensure!(
-                !path.is_dir(),
-                "{path:?} is a folder, and an environment has none; move it out"
-            );
-            files.push(path);
-        }
-    }
-    ensure!(!files.is_empty(), "{folder:?} has no files; check the path");
-    Ok(files)
 }
 
 /// Release an environment without one of its files
@@ -195,8 +224,8 @@ pub struct Remove {
 impl Remove {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (scope, draft) = (&self.target.scope, Draft::new().remove(self.target.file()?));
-        let published = context.store.publish(scope, &draft, &self.conditions.terms()).await?;
-        self.conditions.finish(context, scope, published).await
+        let outcome = context.store.publish(scope, &draft, &self.conditions.terms()).await;
+        self.conditions.waiting.finish(context, scope, outcome).await
     }
 }
 
@@ -218,11 +247,11 @@ impl Rollback {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let (Target { scope, name }, to) = (&self.target, self.release.or(self.to));
         let terms = self.conditions.terms();
-        let published = match name {
-            Some(name) => context.store.rollback_file(scope, name, to, &terms).await?,
-            None => context.store.rollback(scope, to, &terms).await?,
+        let outcome = match name {
+            Some(name) => context.store.rollback_file(scope, name, to, &terms).await,
+            None => context.store.rollback(scope, to, &terms).await,
         };
-        self.conditions.finish(context, scope, published).await
+        self.conditions.waiting.finish(context, scope, outcome).await
     }
 }
 
@@ -253,18 +282,18 @@ pub struct Step {
 impl Canary {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let store = &context.store;
-        let (published, step) = match self {
+        let (outcome, step) = match self {
             Self::Promote(step) => {
-                (store.promote(&step.scope, &step.conditions.terms()).await?, step)
+                (store.promote(&step.scope, &step.conditions.terms()).await, step)
             }
-            Self::Abort(step) => (store.abort(&step.scope, &step.conditions.terms()).await?, step),
+            Self::Abort(step) => (store.abort(&step.scope, &step.conditions.terms()).await, step),
             Self::Widen { step, rules } => {
                 let more = rules
                     .audience()
                     .context("give --canary-label, --canary-address or --canary-percent")?;
-                (store.widen(&step.scope, &more, &step.conditions.terms()).await?, step)
+                (store.widen(&step.scope, &more, &step.conditions.terms()).await, step)
             }
         };
-        step.conditions.finish(context, &step.scope, published).await
+        step.conditions.waiting.finish(context, &step.scope, outcome).await
     }
 }

@@ -1,7 +1,7 @@
 //! `zabra config sync`.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde_json::json;
 use zabra_config::{Snapshot, replace_file};
 
+use super::files::within;
 use super::read::Who;
 use super::{Context, Target};
 use crate::signals::until_signalled;
@@ -33,6 +34,9 @@ pub struct Sync {
     /// Exit after the current release
     #[arg(long)]
     once: bool,
+    /// Fail if the environment has no release, rather than warn and write the files of `default`
+    #[arg(long)]
+    strict: bool,
     /// How long the command may take
     #[arg(long, default_value = "60s", value_name = "DURATION")]
     #[arg(value_parser = humantime::parse_duration)]
@@ -75,6 +79,13 @@ impl Sync {
                 () = &mut stop => return Ok(()),
             };
             let release = snapshot.release();
+            if release == 0 {
+                let scope = &self.target.scope;
+                ensure!(!self.strict, "{scope} has no release; check the name, or publish one");
+                tracing::warn!(
+                    "{scope} has no release, so it has only the files of `default`; check the name"
+                );
+            }
             let outcome = self.apply(&snapshot, must_reload).await;
             must_reload = outcome.is_err();
             let verdict = match outcome {
@@ -145,17 +156,13 @@ impl Sync {
             "{scope} has no release; publish one"
         );
         let names = snapshot.names();
-        let writes = names.iter().map(|name| write(name, self.path.join(name)));
+        let writes = names.iter().map(|name| write(name, within(&self.path, name)?));
         let mut changes = writes.collect::<Result<Vec<_>>>()?;
         let manifest = self.path.join(MANIFEST);
         let written = read(&manifest)?.unwrap_or_default();
         for name in String::from_utf8_lossy(&written).lines() {
-            if !names.contains(&name) && Path::new(name).file_name() == Some(name.as_ref()) {
-                changes.push(Change {
-                    path: self.path.join(name),
-                    content: None,
-                    is_private: false,
-                });
+            if let (false, Ok(path)) = (names.contains(&name), within(&self.path, name)) {
+                changes.insert(0, Change { path, content: None, is_private: false });
             }
         }
         changes.push(Change {
@@ -188,7 +195,8 @@ impl Sync {
             return Ok(());
         }
         let mut said = Vec::new();
-        output.rewind()?;
+        let length = output.stream_position()?;
+        output.seek(SeekFrom::Start(length.saturating_sub(MAX_OUTPUT_BYTES)))?;
         output.take(MAX_OUTPUT_BYTES).read_to_end(&mut said)?;
         bail!("{program:?} ended with {status}: {}", String::from_utf8_lossy(&said).trim())
     }
@@ -196,7 +204,11 @@ impl Sync {
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match std::fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
         content => content.map(Some).with_context(|| format!("cannot read {path:?}")),
     }
 }
