@@ -25,7 +25,10 @@
 //!    reported in a [`Receipt`].
 //! 4. A value marked secret reaches neither the ensemble nor the disk cache in plain text.
 
-#![cfg_attr(not(feature = "publish"), allow(dead_code, reason = "only `Store` writes"))]
+#![cfg_attr(
+    not(feature = "publish"),
+    allow(dead_code, unused_imports, reason = "only `Store` writes")
+)]
 
 mod access;
 mod canary;

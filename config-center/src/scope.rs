@@ -9,6 +9,8 @@ use crate::limits::MAX_NAME_BYTES;
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_ENV: &str = "default";
+/// The app whose files every Spring application gets beneath its own.
+pub(crate) const SPRING_APP: &str = "application";
 
 /// One environment of one app, written `APP/ENV`. Releases are numbered within it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

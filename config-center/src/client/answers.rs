@@ -19,6 +19,8 @@ pub struct Answers {
     pub reporters: HashMap<Scope, Reporter>,
     /// What the instance uses.
     pub running: Option<Snapshot>,
+    /// What instances outside any canary use. One that starts in a canary may have had it.
+    pub stable: Option<Snapshot>,
     /// The releases that the last rejection was put down to, while it stands.
     blamed: Vec<Arc<Layer>>,
     last_rejection: Option<(Snapshot, String)>,
@@ -39,7 +41,8 @@ impl Answers {
         reason: &str,
     ) -> (String, Vec<(Scope, Receipt)>) {
         // A program that fails may print what it still runs as well as what it was given.
-        let secrets = self.running.iter().chain([snapshot]).flat_map(Snapshot::secrets);
+        let secrets =
+            self.running.iter().chain(&self.stable).chain([snapshot]).flat_map(Snapshot::secrets);
         let plain = anstream::adapter::strip_str(reason).to_string();
         let reason = end_of(secret::scrub(plain, secrets));
         self.blamed = self.suspects(snapshot);

@@ -142,6 +142,7 @@ async fn run(
     let follow = async {
         loop {
             let next = feed.state().snapshot(Some(&instance), keys);
+            lock(&answers).stable = next.is_canary().then(|| feed.state().snapshot(None, keys));
             snapshots.send_if_modified(|last| {
                 // Numbers alone can repeat, after an ensemble is restored from a backup.
                 let is_same =

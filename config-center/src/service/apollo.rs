@@ -124,11 +124,10 @@ impl Namespace {
     }
 
     /// For an answer that has the values.
-    fn revealed(&self) -> Reply<&Self> {
-        if self.rendered()?.has_secrets {
+    fn audit(&self, has_secrets: bool) {
+        if has_secrets {
             audit_reveal(&self.caller, &self.snapshot.own.scope, &self.file);
         }
-        Ok(self)
     }
 
     fn rendered(&self) -> Reply<Arc<Rendered>> {
@@ -157,11 +156,12 @@ async fn configs(Params(known): Params<Known>, namespace: Namespace) -> Reply<Re
         // Told "no change", a client that was notified elsewhere would not ask again.
         return Err(Failure::unavailable("the ensemble is out of reach; try again"));
     }
-    let Rendered { key, json, .. } = &*namespace.rendered()?;
+    let Rendered { key, json, has_secrets } = &*namespace.rendered()?;
     if known.as_ref() == Some(key) {
         return Ok(StatusCode::NOT_MODIFIED.into_response());
     }
-    let scope = &namespace.revealed()?.snapshot.own.scope;
+    namespace.audit(*has_secrets);
+    let scope = &namespace.snapshot.own.scope;
     let [app, env, name] = [scope.app(), scope.env(), &namespace.spelling].map(Value::from);
     let names = format!(r#""appId":{app},"cluster":{env},"namespaceName":{name}"#);
     Ok((JSON, format!(r#"{{{names},"configurations":{json},"releaseKey":"{key}"}}"#))
@@ -169,15 +169,19 @@ async fn configs(Params(known): Params<Known>, namespace: Namespace) -> Reply<Re
 }
 
 async fn as_json(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((JSON, namespace.revealed()?.rendered()?.json.clone()))
+    let rendered = namespace.rendered()?;
+    namespace.audit(rendered.has_secrets);
+    Ok((JSON, rendered.json.clone()))
 }
 
 async fn as_properties(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((PLAIN_TEXT, properties::write(namespace.revealed()?.values()?)))
+    namespace.audit(namespace.snapshot.has_secrets(&namespace.file));
+    Ok((PLAIN_TEXT, properties::write(namespace.values()?)))
 }
 
 async fn as_stored(namespace: Namespace) -> Reply<impl IntoResponse> {
-    Ok((PLAIN_TEXT, namespace.revealed()?.snapshot.content(&namespace.file)?))
+    namespace.audit(namespace.snapshot.has_secrets(&namespace.file));
+    Ok((PLAIN_TEXT, namespace.snapshot.content(&namespace.file)?))
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,9 @@ use serde_json::Value;
 use zabra_core::Op;
 
 use super::commit::off_the_runtime;
+use super::protection::check_shares;
 use super::{Store, diff};
+use crate::access::Access;
 use crate::error::Flaw;
 use crate::feed::LoadedHead;
 use crate::format::document::Document;
@@ -15,7 +17,7 @@ use crate::format::schema::Schema;
 use crate::format::{SCHEMA_SUFFIX, decode, schema_subject};
 use crate::limits::{MAX_ENVIRONMENT_BYTES, MAX_FILE_BYTES, MAX_FILES};
 use crate::snapshot::{Files, Layer};
-use crate::{Error, Format, Keys, Problem, Result, SHARED_FILE, Snapshot, secret, shared};
+use crate::{Error, Format, Keys, Problem, Result, Right, SHARED_FILE, Snapshot, secret, shared};
 
 pub struct Findings {
     pub problems: Vec<Problem>,
@@ -25,7 +27,12 @@ pub struct Findings {
 }
 
 impl Store {
-    pub(super) async fn check(&self, loaded: &LoadedHead, files: &Files) -> Result<Findings> {
+    pub(super) async fn check(
+        &self,
+        access: &Access,
+        loaded: &LoadedHead,
+        files: &Files,
+    ) -> Result<Findings> {
         let scope = &loaded.stable.scope;
         let layer = Arc::new(Layer {
             scope: scope.clone(),
@@ -55,21 +62,32 @@ impl Store {
         }
         let mut warnings = Vec::new();
         for snapshot in &mut merged {
-            self.add_shared(snapshot, &mut warnings).await?;
+            self.add_shared(access, snapshot, &mut warnings).await?;
         }
         if loaded.head.environment.latest() == 0 {
             warnings.extend(self.twins_of(scope).await?);
         }
         let changed = diff::changed_names(&loaded.stable.files, files);
         let candidate = Candidate { layer, changed, merged, keys: self.keys.clone() };
-        let (problems, more) =
+        let (mut problems, more) =
             off_the_runtime(move || (candidate.problems(), candidate.warnings())).await;
         warnings.extend(more);
+        problems.extend(check_shares(access, scope, files));
         Ok(Findings { problems, warnings, conditions })
     }
 
-    async fn add_shared(&self, snapshot: &mut Snapshot, warnings: &mut Vec<Problem>) -> Result<()> {
+    async fn add_shared(
+        &self,
+        access: &Access,
+        snapshot: &mut Snapshot,
+        warnings: &mut Vec<Problem>,
+    ) -> Result<()> {
+        // A service reads as an admin. With a schema, its caller could learn what it may not read.
+        let author = access.tokens.iter().find(|stored| stored.token.name == self.author);
         for share in shared::shares_of(&snapshot.own, snapshot.base.as_deref()) {
+            if author.is_some_and(|it| !it.token.allows(Right::Read, &share.scope)) {
+                continue;
+            }
             let mut is_empty = true;
             for scope in share.scope.with_base() {
                 match LoadedHead::read(&self.client, &scope).await {

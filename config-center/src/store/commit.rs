@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use zabra_core::Op;
 
-use super::protection::{check_shares, reserve};
+use super::protection::{check_case, reserve};
 use super::{AuditEntry, Draft, Published, Store, Terms, audit, diff};
 use crate::access::{Access, lost_race};
 use crate::feed::{Head, LoadedHead};
@@ -154,11 +154,13 @@ impl Store {
         if loaded.canary.is_some() {
             return Ok(Vec::new());
         }
-        let findings = self.check(loaded, &plan.files).await?;
+        if loaded.head.environment.latest() == 0 && !access.guards(scope) {
+            check_case(access, scope)?;
+        }
+        let findings = self.check(access, loaded, &plan.files).await?;
         if !findings.problems.is_empty() {
             return Err(Error::Invalid { problems: findings.problems });
         }
-        check_shares(access, scope, &plan.files)?;
         ops.extend(findings.conditions);
         Ok(findings.warnings)
     }

@@ -30,6 +30,7 @@ use zabra_core::Client;
 
 use crate::access::Access;
 use crate::feed::{self, Head};
+use crate::scope::SPRING_APP;
 use crate::snapshot::Layer;
 use crate::{Environment, Error, Keys, Kind, Release, Result, Scope, Snapshot, layout};
 
@@ -85,6 +86,9 @@ impl Store {
             let heads = self.heads_of(&app).await?.into_iter();
             environments.extend(heads.map(|head| described(head, &access)));
         }
+        // Protection makes these, whether or not anyone uses Spring.
+        environments
+            .retain(|it| !(it.is_protected && it.latest() == 0 && it.scope.app() == SPRING_APP));
         environments.sort_by(|a, b| a.scope.cmp(&b.scope));
         Ok(environments)
     }

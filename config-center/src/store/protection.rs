@@ -9,12 +9,14 @@ use super::{Store, audit};
 use crate::access::Access;
 use crate::error::Flaw;
 use crate::feed::{Head, LoadedHead};
+use crate::scope::SPRING_APP;
 use crate::snapshot::Files;
-use crate::{Environment, Error, Release, Result, SHARED_FILE, Scope, layout, shared};
+use crate::{Environment, Error, Problem, Release, Result, SHARED_FILE, Scope, layout, shared};
 
 impl Store {
     /// Makes every change to `scope` a [`Proposal`](crate::Proposal), and the same for its
-    /// `default` and for the apps that it shares. Gives all the environments that this covers.
+    /// `default` and for the apps that it shares, which for Spring's clients include `application`.
+    /// Gives all the environments that this covers.
     /// It takes an admin's token.
     ///
     /// # Errors
@@ -82,9 +84,10 @@ impl Store {
         }
     }
 
-    /// What any file of `scope` or its `default` shares, with the conditions under which that holds.
+    /// What any file of `scope` or its `default` shares, and what Spring's route adds unasked, with
+    /// the conditions under which that holds.
     async fn shared_by(&self, scope: &Scope, conditions: &mut Vec<Op>) -> Result<Vec<Scope>> {
-        let mut found = Vec::new();
+        let mut found = vec![Scope::new(SPRING_APP, scope.env())?];
         for part in scope.with_base() {
             let loaded = LoadedHead::read(&self.client, &part).await?;
             conditions.push(loaded.head.unchanged());
@@ -157,13 +160,28 @@ pub(super) fn reserve(access: &Access, environment: &Environment) -> Option<Op> 
     access.guards(&environment.scope).then(reservation)
 }
 
-/// Refuses files with which a protected environment would read one that is not.
-pub(super) fn check_shares(access: &Access, scope: &Scope, files: &Files) -> Result<()> {
+/// Apollo's clients that spell a protected name in another case would turn to a new one so spelt.
+pub(super) fn check_case(access: &Access, scope: &Scope) -> Result<()> {
+    let is_twin = |a: &str, b: &str| a != b && a.eq_ignore_ascii_case(b);
+    let twin = access.protected.iter().find(|it| {
+        is_twin(it.app(), scope.app())
+            || (it.app() == scope.app() && is_twin(it.env(), scope.env()))
+    });
+    twin.map_or(Ok(()), |twin| {
+        let reason = format!(
+            "{scope} differs only by case from the name of {twin}, which is protected; spell it so"
+        );
+        Err(Error::Review { reason })
+    })
+}
+
+/// The fault of files with which a protected environment would read one that is not.
+pub(super) fn check_shares(access: &Access, scope: &Scope, files: &Files) -> Option<Problem> {
     let readers = access.protected.iter().filter(|it| it.with_base().any(|part| part == *scope));
     let mut shared = readers.flat_map(|reader| shared_in(files, reader));
-    shared.find(|it| !access.protected.contains(it)).map_or(Ok(()), |open| {
+    shared.find(|it| !access.protected.contains(it)).map(|open| {
         let message = format!("a change to {open} would then need no review; protect it first");
-        Err(Flaw::new(None, message).into_error(SHARED_FILE))
+        Flaw::new(None, message).into_problem(SHARED_FILE)
     })
 }
 

@@ -3,6 +3,7 @@
 use super::check::{Findings, problems_of, too_large};
 use super::commit::{Plan, Step};
 use super::{Draft, Preview, Published, Store, Terms, diff};
+use crate::access::Access;
 use crate::feed::LoadedHead;
 use crate::limits::MAX_FILE_BYTES;
 use crate::scope::check_file_name;
@@ -25,7 +26,7 @@ impl Store {
     /// # Errors
     /// [`Error::BadInput`], [`Error::NoFile`].
     pub async fn preview(&self, scope: &Scope, draft: &Draft) -> Result<Preview> {
-        self.client.sync().await?;
+        let access = Access::read(&self.client).await?;
         let loaded = LoadedHead::read(&self.client, scope).await?;
         let base = loaded.head.environment.latest();
         let files = match self.apply(draft, &loaded).await {
@@ -35,7 +36,7 @@ impl Store {
             files => files?,
         };
         let changes = diff::between(&loaded.stable.files, &files).await;
-        let Findings { problems, warnings, .. } = self.check(&loaded, &files).await?;
+        let Findings { problems, warnings, .. } = self.check(&access, &loaded, &files).await?;
         Ok(Preview { base, problems, changes, warnings })
     }
 

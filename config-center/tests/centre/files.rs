@@ -143,3 +143,17 @@ async fn a_request_that_is_made_again_gives_its_own_release() {
     assert_eq!(store.publish(&prod(), &draft, &terms).await.unwrap().release, first);
     assert!(store.clone().author("bob").publish(&prod(), &draft, &terms).await.is_err());
 }
+
+#[tokio::test]
+async fn a_schema_tells_an_author_nothing_of_an_app_that_it_may_not_read() {
+    let mut centre = Centre::start(1).await;
+    centre.lock().await;
+    centre.token("ci", "publish:shop/*").await;
+    centre.publish("bank/prod", rate(7)).await;
+    let schema = r#"{"properties": {"rate": {"maximum": 5}}}"#;
+    let probe = Draft::new().put(SHARED_FILE, "bank").put("limits.toml.schema.json", schema);
+    for (author, problems) in [("root", 1), ("ci", 0)] {
+        let preview = centre.store.clone().author(author).preview(&prod(), &probe).await;
+        assert_eq!(preview.unwrap().problems.len(), problems, "{author}");
+    }
+}

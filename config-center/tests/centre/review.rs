@@ -124,14 +124,17 @@ async fn every_way_to_change_what_instances_read_is_reviewed() {
     assert!(refusal(ann.publish(&prod(), &sharing, &terms).await).contains("protect it first"));
     admin.protect(&scope("common/prod")).await.unwrap();
     approve(team.propose("shop/prod", sharing).await).await;
+    team.propose("application/prod", Draft::new().put("zone", "us")).await;
+    assert!(refusal(admin.publish(&scope("shop/PROD"), &rate(1), &terms).await).contains("case"));
     team.propose("common/default", Draft::new().put("zone", "us")).await;
     assert!(refusal(admin.unprotect(&scope("common/prod")).await).contains("shop/prod reads"));
     assert!(refusal(admin.delete("shop", None).await).contains("is protected"));
 
     admin.unprotect(&prod()).await.unwrap();
     admin.unprotect(&scope("common/prod")).await.unwrap();
+    admin.unprotect(&scope("application/prod")).await.unwrap();
     assert!(ann.publish(&prod(), &rate(7), &terms).await.unwrap().is_new);
-    assert_eq!(admin.protect(&prod()).await.unwrap().len(), 4);
+    assert_eq!(admin.protect(&prod()).await.unwrap().len(), 6);
     assert_eq!(admin.all_proposals().await.unwrap(), []);
 }
 

@@ -23,7 +23,9 @@ fn a_release_is_promoted_through_a_second_person() {
     });
     assert_eq!(
         by(&root, "protect shop/prod").ok(),
-        "shop/default is protected\nshop/prod is protected\n"
+        ["application/default", "application/prod", "shop/default", "shop/prod"]
+            .map(|it| format!("{it} is protected\n"))
+            .concat()
     );
     write(&ensemble, "motd", "hello\x1b[2K\n");
     by(&ann, "publish shop/staging motd").ok();

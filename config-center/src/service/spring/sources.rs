@@ -9,16 +9,13 @@ use zabra_core::Bytes;
 use super::values::{self, Properties};
 use crate::format::document::Node;
 use crate::format::profile;
-use crate::scope::DEFAULT_ENV;
+use crate::scope::{DEFAULT_ENV, SPRING_APP};
 use crate::service::failure::{Failure, Reply};
 use crate::service::feeds::audit_reveal;
 use crate::service::{Caller, Shared};
 use crate::snapshot::Layer;
 use crate::{Error, Format, Instance, Result, Right, Scope, Snapshot};
 
-/// The app whose files every Spring application gets beneath its own, and the name of the files
-/// that are for any app.
-const APPLICATION: &str = "application";
 const MAX_APPS: usize = 8;
 const MAX_PROFILES: usize = 16;
 
@@ -58,7 +55,7 @@ impl<'a> Files<'a> {
             let message = format!("give 1 to {MAX_APPS} apps and at most {MAX_PROFILES} profiles");
             return Err(Failure::bad_request(message));
         }
-        let beneath = [APPLICATION].into_iter().filter(|it| !apps.contains(it));
+        let beneath = [SPRING_APP].into_iter().filter(|it| !apps.contains(it));
         let names = beneath.chain(apps.iter().copied()).collect();
         let profiles = profiles.iter().map(|it| (*it).to_owned()).collect();
         let mut files = Self { shared, caller, names, profiles, snapshots: Vec::new() };
@@ -122,7 +119,7 @@ impl<'a> Files<'a> {
         pending.reverse();
         let mut profiles = Vec::new();
         while let Some(next) = pending.pop().filter(|_| profiles.len() < 2 * MAX_PROFILES) {
-            if !profiles.contains(&next) && Scope::new(APPLICATION, &next).is_ok() {
+            if !profiles.contains(&next) && Scope::new(SPRING_APP, &next).is_ok() {
                 pending.extend(list(&format!("spring.profiles.group.{next}")).into_iter().rev());
                 profiles.push(next);
             }
@@ -134,7 +131,7 @@ impl<'a> Files<'a> {
     fn layers(&self) -> Vec<&Arc<Layer>> {
         let shared = self.snapshots.iter().flat_map(|it| &it.shared);
         let own = self.snapshots.iter().flat_map(|it| it.base.iter().chain([&it.own]));
-        let (beneath, own): (Vec<_>, Vec<_>) = own.partition(|it| it.scope.app() == APPLICATION);
+        let (beneath, own): (Vec<_>, Vec<_>) = own.partition(|it| it.scope.app() == SPRING_APP);
         let mut layers: Vec<&Arc<Layer>> = Vec::new();
         for layer in beneath.into_iter().chain(shared).chain(own).filter(|it| it.release > 0) {
             if !layers.iter().any(|it| it.scope == layer.scope && it.files == layer.files) {
