@@ -98,6 +98,7 @@ struct Entry {
     _stop: DropGuard,
 }
 
+#[allow(dead_code)]
 pub type Hub = Feeds;
 
 pub struct Feeds {
