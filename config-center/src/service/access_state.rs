@@ -1,10 +1,9 @@
 //! The tokens as they are now.
 
 use tokio::sync::watch;
-use zabra_core::Client;
+use zabra_core::{Client, Retry};
 
 use crate::access::Access;
-use crate::feed::RETRY_PAUSE;
 use crate::{Result, layout};
 
 pub const LOCKED_OUT: &str = "access control is on, and the service is not logged in as an admin; \
@@ -28,16 +27,17 @@ impl AccessState {
 }
 
 pub async fn keep(client: &Client, access: watch::Sender<AccessState>) {
+    let mut retry = Retry::new(client, "read the tokens");
     loop {
-        let error = follow(client, &access).await.unwrap_err();
-        tracing::debug!(%error, "will read the tokens again");
-        tokio::time::sleep(RETRY_PAUSE).await;
+        let Err(error) = follow(client, &access, &mut retry).await;
+        let Ok(()) = retry.after(error).await else { return };
     }
 }
 
 async fn follow(
     client: &Client,
     access: &watch::Sender<AccessState>,
+    retry: &mut Retry,
 ) -> Result<std::convert::Infallible> {
     let mut changes = client.watch(layout::ACCESS).await?;
     loop {
@@ -46,6 +46,7 @@ async fn follow(
             tracing::error!("{LOCKED_OUT}");
         }
         access.send_replace(next);
+        retry.reset();
         changes.next().await?;
     }
 }

@@ -2,23 +2,23 @@
 
 use std::convert::Infallible;
 
-use zabra_core::{Event, EventKind};
+use zabra_core::{Event, EventKind, Retry};
 
 use super::Shared;
-use crate::feed::RETRY_PAUSE;
 use crate::{Receipt, Result, Store, Verdict, layout};
 
 pub async fn run(shared: &Shared) {
+    let mut retry = Retry::new(&shared.client, "look for rejected canaries");
     loop {
-        let error = watch(shared).await.unwrap_err();
-        tracing::debug!(%error, "will look for rejected canaries again");
-        tokio::time::sleep(RETRY_PAUSE).await;
+        let Err(error) = watch(shared, &mut retry).await;
+        let Ok(()) = retry.after(error).await else { return };
     }
 }
 
-async fn watch(Shared { client, store, .. }: &Shared) -> Result<Infallible> {
+async fn watch(Shared { client, store, .. }: &Shared, retry: &mut Retry) -> Result<Infallible> {
     let mut receipts = client.watch(layout::INSTANCES).recursive().with_data().await?;
     scan(store).await?;
+    retry.reset();
     // Many instances reject one release, and a look at the first of them settles it.
     let mut judged = None;
     loop {

@@ -1,9 +1,10 @@
 //! Who is asking, and what they may do.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -14,7 +15,7 @@ use zabra_core::{ConnectionState, Identity};
 use super::failure::Failure;
 use super::{LOCKED_OUT, Shared};
 use crate::access::{Access, StoredToken, TOKEN_CONTEXT};
-use crate::{Right, Scope, Store, Token, layout};
+use crate::{Grant, Right, Scope, Store, Token, layout};
 
 /// How far the time in an Apollo client's signature may be from ours.
 const SIGNATURE_TOLERANCE_MILLIS: u64 = 60_000;
@@ -56,14 +57,42 @@ impl Caller {
         if self.may(right, scope) {
             return Ok(());
         }
-        let verb = if right == Right::Publish { "publish" } else { "read" };
-        let message = format!("this token lacks the grant {verb}:{scope}; ask an admin for one");
-        Err(Failure::forbidden(message))
+        let grant = format!("{}:{scope}", right.name());
+        self.audit_denial(scope.to_string(), right.name());
+        Err(Failure::forbidden(format!("this token lacks the grant {grant}; ask an admin for one")))
     }
 
-    pub(super) fn require_admin(&self) -> Result<(), Failure> {
-        let refusal = || Failure::forbidden("this takes an admin's token");
-        self.is_admin().then_some(()).ok_or_else(refusal)
+    /// Only a grant on every environment also covers one that is made meanwhile.
+    pub(super) fn require_whole_app(&self, app: &str) -> Result<(), Failure> {
+        if self.may_publish_whole_app(app) {
+            return Ok(());
+        }
+        self.audit_denial(app.to_owned(), "publish");
+        Err(Failure::forbidden(format!(
+            "this token lacks the grant publish:{app}/*; ask an admin for one"
+        )))
+    }
+
+    pub(super) fn may_publish_whole_app(&self, app: &str) -> bool {
+        let covers = |it: &Grant| {
+            it.right == Right::Publish && [app, "*"].contains(&&*it.app) && it.env == "*"
+        };
+        self.token().is_none_or(|token| token.admin || token.grants.iter().any(covers))
+    }
+
+    /// `subject` is what the audit trail says was asked for.
+    pub(super) fn require_admin(&self, subject: &str) -> Result<(), Failure> {
+        if self.is_admin() {
+            return Ok(());
+        }
+        self.audit_denial(subject.to_owned(), "admin");
+        Err(Failure::forbidden("this takes an admin's token"))
+    }
+
+    /// The refusal does not wait for the ensemble.
+    fn audit_denial(&self, subject: String, what: &'static str) {
+        let store = self.store();
+        tokio::spawn(async move { store.audit_denial(&subject, what).await.ok() });
     }
 
     /// The store, with the caller as its author.
@@ -106,6 +135,14 @@ impl Caller {
             (known, _) => known,
         };
         if holder.is_none() {
+            // Neither the text nor the path is kept: a stranger chooses them, and the text may be
+            // a mistyped secret.
+            if proof.is_some()
+                && let Some(ConnectInfo(peer)) = parts.extensions.get::<ConnectInfo<SocketAddr>>()
+            {
+                let stranger = Self { shared, holder: None, text: None };
+                stranger.audit_denial(peer.ip().to_canonical().to_string(), "sign in");
+            }
             let message = match proof {
                 Some(Proof::Token(_)) => "this token is wrong or was revoked; ask an admin for one",
                 Some(Proof::Signature { .. }) => {

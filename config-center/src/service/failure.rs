@@ -17,12 +17,15 @@ impl From<Error> for Failure {
             Error::Invalid { problems } => {
                 new(StatusCode::UNPROCESSABLE_ENTITY, "invalid").with("problems", json!(problems))
             }
-            Error::NoFile { .. } | Error::NoRelease { .. } => Self::not_found(&error),
+            Error::NoFile { .. } | Error::NoRelease { .. } | Error::NoProposal { .. } => {
+                Self::not_found(&error)
+            }
             Error::Conflict { base, current, since, .. } => new(StatusCode::CONFLICT, "conflict")
                 .with("base", json!(base))
                 .with("current", json!(current))
                 .with("releases", json!(since)),
             Error::CanaryRunning { .. } => new(StatusCode::CONFLICT, "canary_running"),
+            Error::Review { .. } => new(StatusCode::CONFLICT, "review"),
             Error::NoCanary { .. } => new(StatusCode::CONFLICT, "no_canary"),
             Error::NothingToRollBack { .. } => new(StatusCode::CONFLICT, "nothing_to_roll_back"),
             Error::Key { .. } => new(StatusCode::INTERNAL_SERVER_ERROR, "no_key"),

@@ -8,7 +8,6 @@ mod apollo;
 mod auto_abort;
 mod caller;
 mod failure;
-#[path = "hub.rs"]
 mod feeds;
 mod fetchers;
 mod monitoring;
@@ -26,14 +25,19 @@ use zabra_core::Client;
 use zabra_http::{IsHttps, Server};
 
 use self::access_state::{AccessState, LOCKED_OUT};
-#[allow(unused_imports)]
-use self::feeds::{self as hub, Hub};
+use self::feeds::Feeds;
 use self::fetchers::Fetchers;
 use self::monitoring::Metrics;
-use crate::{Error, Keys, Result, Store};
+use crate::{Error, Keys, Result, Store, layout};
 
 const LOOPBACK_ONLY: &str = "with no tokens the service is open to loopback only; use 127.0.0.1, \
                              or make a token with `zabra config token create NAME --admin`";
+
+/// Whether the config centre keeps the node at `path`. A page that shows the tree must leave out
+/// such a node's value, which may hold hashes of tokens or sealed secrets.
+pub fn is_config_node(path: &str) -> bool {
+    path.strip_prefix(layout::ROOT).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
 
 /// A certificate and its key.
 #[derive(Clone)]
@@ -71,15 +75,15 @@ struct Shared {
     keys: Keys,
     store: Store,
     access: watch::Receiver<AccessState>,
-    hub: Hub,
+    feeds: Feeds,
     fetchers: Fetchers,
     metrics: Metrics,
     stopping: CancellationToken,
 }
 
 impl Shared {
-    fn feeds(&self) -> &Hub {
-        &self.hub
+    fn feeds(&self) -> &Feeds {
+        &self.feeds
     }
 }
 
@@ -111,7 +115,7 @@ impl Service {
             keys,
             store,
             access: access.subscribe(),
-            hub: Hub::new(client, &stopping),
+            feeds: Feeds::new(client, &stopping),
             fetchers: Fetchers::default(),
             metrics: Metrics::new(),
             stopping,
@@ -147,6 +151,7 @@ impl Service {
             .with_state(shared.clone())
             .merge(routes)
             .layer(Extension(shared.clone()));
+        let (address, is_https) = (listener.local_addr(), tls.is_some());
         let (guarded, counted) = (shared.clone(), shared.clone());
         let server = Server::new(app, tls.map(|tls| tls.0))
             .loopback_only(move || {
@@ -158,7 +163,13 @@ impl Service {
             tokio::join!(
                 access_state::keep(client, access),
                 auto_abort::run(&shared),
-                shared.fetchers.run(client)
+                shared.fetchers.run(client),
+                shared.store.attend(),
+                async {
+                    if let Ok(address) = address {
+                        apollo::announce(&shared, address, is_https).await;
+                    }
+                }
             )
         };
         let stop = async {

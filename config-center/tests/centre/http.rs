@@ -110,6 +110,7 @@ async fn every_described_route_exists_and_checks_the_token() {
         for method in item.as_object().unwrap().keys().filter(|key| *key != "parameters") {
             let body = match path.rsplit('/').next().unwrap() {
                 "preview" | "releases" => json!({"files": {}}),
+                "protection" => json!({"is_protected": true}),
                 "widen" => json!({"canary": {}}),
                 "tokens" => json!({"name": "x"}),
                 _ => json!({}),
@@ -121,8 +122,10 @@ async fn every_described_route_exists_and_checks_the_token() {
                 );
                 request.json(&body).send().await.unwrap().status().as_u16()
             };
-            let is_for_all = ["/whoami", "/apps", "/search"].contains(&&*path);
-            let is_for_readers = is_for_all || (method == "get" && path.starts_with("/apps/"));
+            let is_for_all = ["/whoami", "/apps", "/search", "/ping"].contains(&&*path);
+            let is_for_readers = is_for_all
+                || path.ends_with("/preview")
+                || (method == "get" && path.starts_with("/apps/"));
             let statuses = [
                 status(&web).await,
                 status(&web.with("web:wrong")).await,
@@ -130,15 +133,13 @@ async fn every_described_route_exists_and_checks_the_token() {
                 status(&reader).await,
             ];
             let allowed = |is_allowed| if is_allowed { 200 } else { 403 };
-            assert_eq!(
-                statuses,
-                [401, 401, allowed(is_for_all), allowed(is_for_readers)],
-                "{method} {path}"
-            );
+            let as_reader =
+                if path.ends_with("/proposals/1") { 404 } else { allowed(is_for_readers) };
+            assert_eq!(statuses, [401, 401, allowed(is_for_all), as_reader], "{method} {path}");
             count += 1;
         }
     }
-    assert_eq!(count, 23);
+    assert_eq!(count, 33);
     assert_eq!(outsider.get("/api/v1/apps").await.1["apps"], json!([]));
     assert_eq!(outsider.get("/api/v1/search?q=rate").await.1["hits"], json!([]));
     assert_eq!(
@@ -178,4 +179,96 @@ async fn the_service_aborts_for_an_instance_that_may_only_read() {
         .await;
     let is_over = async || centre.store.environment(&prod()).await.unwrap().canary.is_none();
     eventually("the abort", is_over).await;
+}
+
+#[tokio::test]
+async fn a_viewer_sees_masks_and_reveals_and_denials_are_audited() {
+    let mut centre = Centre::start(1).await;
+    let root = centre.lock().await;
+    let web = Web::start(&centre.client, Keys::generate()).await;
+    let (admin, file) = (web.with(&root), format!("{PROD}/files/conf/db.properties"));
+    let files = json!({"files": {"conf/db.properties": "password=SECRET<<hunter2>>"}});
+    assert_eq!(admin.post(&format!("{PROD}/releases"), files).await.0, 201);
+    let viewer = web.with(&centre.token("viewer", "view:shop/prod").await);
+    let reader = web.with(&centre.token("reader", "read:shop/prod").await);
+
+    assert!(viewer.get(&file).await.1.as_str().unwrap().starts_with("password=MASKED<<"));
+    let events = format!("{PROD}/events?reveal=true");
+    for path in [
+        &format!("{file}?reveal=true"),
+        &events,
+        &format!("{PROD}?sealed=true"),
+        "/spring/shop/prod",
+    ] {
+        assert_eq!(viewer.get(path).await.0, 403, "{path}");
+    }
+    assert_eq!(reader.get(&format!("{file}?reveal=true")).await.1, "password=hunter2");
+    assert_eq!(web.with("reader:mistyped").get(&file).await.0, 401);
+
+    let wanted = [
+        ["viewer", "denied", "shop/prod"],
+        ["reader", "reveal", "shop/prod"],
+        ["anonymous", "denied", "127.0.0.1"],
+    ];
+    let is_recorded = async || {
+        let trail = centre.store.audit(None, 100).await.unwrap();
+        wanted.iter().all(|row| trail.iter().any(|it| [&it.actor, &it.action, &it.subject] == *row))
+    };
+    eventually("the entries", is_recorded).await;
+    let trail = admin.get("/api/v1/audit").await.1.to_string();
+    assert!(!trail.contains("hunter2") && !trail.contains("mistyped"), "{trail}");
+}
+
+#[tokio::test]
+async fn a_promotion_to_a_protected_environment_waits_for_a_second_person() {
+    let mut centre = Centre::start(1).await;
+    let root = centre.lock().await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    centre.publish("shop/prod", rate(1)).await;
+    centre.publish("shop/stage", rate(2)).await;
+    let author = web.with(&centre.token("author", "publish:shop/*").await);
+    let reviewer = web.with(&centre.token("reviewer", "publish:shop/prod").await);
+    let protect = json!({"is_protected": true});
+    assert_eq!(
+        web.with(&root).post(&format!("{PROD}/protection"), protect.clone()).await,
+        (200, protect)
+    );
+
+    let (releases, promotion) = (format!("{PROD}/releases"), json!({"from": {"env": "stage"}}));
+    assert_eq!(reviewer.post(&releases, promotion.clone()).await.0, 403, "it may not read stage");
+    assert_eq!(author.post(&releases, json!({})).await.0, 400);
+    let (status, proposed) = author.post(&releases, promotion).await;
+    let proposal = format!("{PROD}/proposals/{}", proposed["proposal"]["number"]);
+    assert_eq!(status, 202);
+    assert!(
+        reviewer.get(&proposal).await.1["changes"][0]["diff"].to_string().contains("+rate = 2")
+    );
+
+    let (approve, digest) =
+        (format!("{proposal}/approve"), json!({"digest": proposed["proposal"]["digest"]}));
+    assert_eq!(author.post(&approve, digest.clone()).await.0, 409);
+    assert_eq!(reviewer.post(&approve, json!({"digest": "another"})).await.0, 409);
+    assert_eq!(centre.store.environment(&prod()).await.unwrap().latest(), 1);
+    assert_eq!(reviewer.post(&approve, digest).await.1["release"]["approver"], "reviewer");
+    assert_eq!(send(author.request(Method::DELETE, PROD)).await.1["error"], "review");
+}
+
+#[tokio::test]
+async fn deleting_what_is_still_read_takes_force() {
+    let mut centre = Centre::start(1).await;
+    centre.lock().await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let _limits = centre.config().instance("a").watch::<Limits>("limits.toml").await.unwrap();
+    let owner = web.with(&centre.token("owner", "publish:shop/prod").await);
+    let delete = async |path: &str| send(owner.request(Method::DELETE, path)).await;
+    let is_listed =
+        async || owner.get(&format!("{PROD}/readers")).await.1["instances"] != json!([]);
+    eventually("the receipt", is_listed).await;
+
+    assert_eq!(delete("/api/v1/apps/shop?force=true").await.0, 403);
+    let (status, refusal) = delete(PROD).await;
+    assert_eq!((status, &refusal["instances"][0]["instance"]["name"]), (409, &json!("a")));
+    assert_eq!(delete(&format!("{PROD}?force=true")).await.1["deleted"], json!(["shop/prod"]));
+    assert_eq!(owner.get("/api/v1/apps").await.1["apps"], json!([]));
 }

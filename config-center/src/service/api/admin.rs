@@ -1,6 +1,7 @@
-//! Tokens and the audit trail.
+//! The caller, tokens and the audit trail.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -10,8 +11,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::Token;
-use crate::service::failure::{Body, Params, Reply, Segments};
+use crate::service::failure::{Body, Failure, Params, Reply, Segments};
 use crate::service::{Caller, Shared};
+
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn whoami(State(shared): State<Arc<Shared>>, caller: Caller) -> Reply {
     let token = caller.token();
@@ -24,19 +27,29 @@ pub async fn whoami(State(shared): State<Arc<Shared>>, caller: Caller) -> Reply 
     })))
 }
 
+/// Unlike `/health`, this hears from a majority each time, so it notices a frozen ensemble at once.
+pub async fn ping(State(shared): State<Arc<Shared>>, _: Caller) -> Reply {
+    match tokio::time::timeout(PING_TIMEOUT, shared.client.sync()).await {
+        Ok(Ok(())) => Ok(zabra_http::healthy()),
+        _ => {
+            Err(Failure::unavailable("The service reaches no majority of the ensemble's servers."))
+        }
+    }
+}
+
 pub async fn tokens(caller: Caller) -> Reply {
-    caller.require_admin()?;
+    caller.require_admin("tokens")?;
     Ok(Json(json!({"tokens": caller.store().tokens().await?})))
 }
 
 pub async fn create_token(caller: Caller, Body(token): Body<Token>) -> Reply<impl IntoResponse> {
-    caller.require_admin()?;
+    caller.require_admin("tokens")?;
     let text = caller.store().create_token(token).await?;
     Ok((StatusCode::CREATED, Json(json!({"token": text}))))
 }
 
 pub async fn revoke_token(caller: Caller, Segments(name): Segments<String>) -> Reply<StatusCode> {
-    caller.require_admin()?;
+    caller.require_admin("tokens")?;
     caller.store().revoke_token(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -48,7 +61,7 @@ pub struct Page {
 }
 
 pub async fn audit(caller: Caller, Params(page): Params<Page>) -> Reply {
-    caller.require_admin()?;
+    caller.require_admin("audit")?;
     let entries = caller.store().audit(page.before, page.limit.unwrap_or(100)).await?;
     Ok(Json(json!({"entries": entries})))
 }

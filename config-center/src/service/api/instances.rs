@@ -13,17 +13,18 @@ use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{Stream, StreamExt, stream};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Content;
 use crate::limits::MAX_NAME_BYTES;
-use crate::scope::check_name;
+use crate::scope::check_file_name;
 use crate::service::failure::{Failure, In, Params, Reply, Segments};
+use crate::service::feeds::{Served, audit_reveal};
 use crate::service::fetchers::Who;
 use crate::service::monitoring::Seat;
 use crate::service::{Caller, Shared};
-use crate::{Error, Instance, Result, Right, Rollout, Scope, Snapshot, feed};
+use crate::{Error, Instance, Result, Right, Rollout, Scope, Snapshot};
 
 /// How often an open stream renews its receipt.
 const RENEWAL: Duration = Duration::from_secs(120);
@@ -46,15 +47,21 @@ struct Options {
     file: Option<String>,
 }
 
+impl Options {
+    fn right(&self) -> Right {
+        if self.reveal { Right::Read } else { Right::View }
+    }
+}
+
 impl FromRequestParts<Arc<Shared>> for Reader {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Reply<Self> {
         let caller = Caller::identify(parts).await?;
         let In(scope) = In::from_request_parts(parts, shared).await?;
-        caller.require(Right::Read, &scope)?;
         let Params(options) = Params::<Options>::from_request_parts(parts, shared).await?;
-        options.file.as_deref().map(|name| check_name("file name", name)).transpose()?;
+        caller.require(options.right(), &scope)?;
+        options.file.as_deref().map(check_file_name).transpose()?;
         let Params(who) = Params::<Who>::from_request_parts(parts, shared).await?;
         if let Some(name) = &who.instance
             && (name.len() > MAX_NAME_BYTES || name.contains(char::is_control))
@@ -70,9 +77,14 @@ impl FromRequestParts<Arc<Shared>> for Reader {
 }
 
 impl Reader {
-    fn view(&self, state: &feed::State) -> Snapshot {
-        let snapshot = state.snapshot(Some(&self.instance), &self.shared.keys);
-        if self.options.reveal { snapshot } else { snapshot.masked() }
+    fn view(&self, served: &Served) -> Reply<Snapshot> {
+        served.snapshot_for(&self.caller, self.options.right(), &self.instance, &self.shared.keys)
+    }
+
+    fn audit(&self, snapshot: &Snapshot, name: &str) {
+        if self.options.reveal && snapshot.has_secrets(name) {
+            audit_reveal(&self.caller, &self.scope, name);
+        }
     }
 
     fn record(&self, file: Option<&str>, snapshot: &Snapshot) {
@@ -86,8 +98,9 @@ impl Reader {
         name: &str,
         read: impl Fn(&Snapshot, &str) -> Result<T>,
     ) -> Reply<(Snapshot, T)> {
-        let snapshot = self.view(&self.shared.feeds().latest(&self.scope).await?.0);
+        let snapshot = self.view(&self.shared.feeds().latest(&self.scope).await?.0)?;
         let found = read(&snapshot, name)?;
+        self.audit(&snapshot, name);
         self.record(Some(name), &snapshot);
         Ok((snapshot, found))
     }
@@ -95,26 +108,46 @@ impl Reader {
     fn release_event(&self, snapshot: &Snapshot) -> Event {
         let mut names = snapshot.names();
         names.retain(|name| self.options.file.as_ref().is_none_or(|wanted| wanted == name));
+        names.iter().for_each(|name| self.audit(snapshot, name));
         let files =
             names.into_iter().map(|name| Ok((name, Content::new(&snapshot.content(name)?))));
         match files.collect::<Result<BTreeMap<_, _>>>() {
-            Ok(files) => event("release", numbered(snapshot, "files", json!(files))),
-            Err(error) => failure_event(&error),
+            Ok(files) => event("release", json!(Numbered::new(snapshot, Payload::Files(files)))),
+            Err(error) => failure_event(&error.to_string()),
         }
     }
 }
 
-fn numbered(snapshot: &Snapshot, key: &str, value: Value) -> Value {
-    let (release, default_release) = (snapshot.release(), snapshot.default_release());
-    json!({"release": release, "default_release": default_release, "is_canary": snapshot.is_canary(), key: value})
+/// `json!` would sort the keys of a file's values, so they are written straight from this.
+#[derive(Serialize)]
+struct Numbered<T> {
+    release: u64,
+    default_release: u64,
+    is_canary: bool,
+    #[serde(flatten)]
+    payload: Payload<T>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Payload<T> {
+    Files(T),
+    Values(T),
+}
+
+impl<T> Numbered<T> {
+    fn new(snapshot: &Snapshot, payload: Payload<T>) -> Self {
+        let (release, default_release) = (snapshot.release(), snapshot.default_release());
+        Self { release, default_release, is_canary: snapshot.is_canary(), payload }
+    }
 }
 
 fn event(name: &str, data: Value) -> Event {
     Event::default().event(name).data(data.to_string())
 }
 
-fn failure_event(error: &Error) -> Event {
-    event("failure", json!({"message": error.to_string()}))
+fn failure_event(message: &str) -> Event {
+    event("failure", json!({"message": message}))
 }
 
 fn respond(
@@ -140,9 +173,9 @@ pub async fn content(reader: Reader, Segments(it): Segments<Name>) -> Reply<impl
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], content))
 }
 
-pub async fn values(reader: Reader, Segments(it): Segments<Name>) -> Reply {
-    let (snapshot, values) = reader.read(&it.name, Snapshot::value).await?;
-    Ok(Json(numbered(&snapshot, "values", values)))
+pub async fn values(reader: Reader, Segments(it): Segments<Name>) -> Reply<impl IntoResponse> {
+    let (snapshot, values) = reader.read(&it.name, Snapshot::values).await?;
+    Ok(Json(Numbered::new(&snapshot, Payload::Values(values))))
 }
 
 pub async fn release_events(reader: Reader) -> Reply<impl IntoResponse> {
@@ -154,11 +187,16 @@ pub async fn release_events(reader: Reader) -> Reply<impl IntoResponse> {
     }
     let events = stream::unfold((reader, states, None), |(reader, mut states, last)| async move {
         loop {
-            let snapshot = reader.view(&states.borrow_and_update());
-            reader.record(reader.options.file.as_deref(), &snapshot);
-            let numbers = Some((snapshot.release(), snapshot.default_release()));
-            if numbers != last {
-                return Some((reader.release_event(&snapshot), (reader, states, numbers)));
+            let view = reader.view(&states.borrow_and_update());
+            // A release may name shared settings that the token may not read.
+            let edition = Some(view.as_ref().map(Snapshot::edition).ok());
+            if let Ok(snapshot) = &view {
+                reader.record(reader.options.file.as_deref(), snapshot);
+            }
+            if edition != last {
+                let event = view
+                    .map_or_else(|it| failure_event(it.message()), |it| reader.release_event(&it));
+                return Some((event, (reader, states, edition)));
             }
             tokio::time::timeout(RENEWAL, states.changed()).await.unwrap_or(Ok(())).ok()?;
         }
@@ -168,12 +206,12 @@ pub async fn release_events(reader: Reader) -> Reply<impl IntoResponse> {
 
 async fn visible_rollout(caller: &Caller, scope: &Scope) -> Result<Rollout> {
     let mut rollout = caller.store().rollout(scope).await?;
-    rollout.instances.retain(|status| caller.may(Right::Read, &status.scope));
+    rollout.instances.retain(|status| caller.may(Right::View, &status.scope));
     Ok(rollout)
 }
 
 pub async fn rollout(caller: Caller, In(scope): In) -> Reply<Json<Rollout>> {
-    caller.require(Right::Read, &scope)?;
+    caller.require(Right::View, &scope)?;
     Ok(Json(visible_rollout(&caller, &scope).await?))
 }
 
@@ -182,7 +220,7 @@ pub async fn rollout_events(
     caller: Caller,
     In(scope): In,
 ) -> Reply<impl IntoResponse> {
-    caller.require(Right::Read, &scope)?;
+    caller.require(Right::View, &scope)?;
     let seat = shared.metrics.seat()?;
     let start = (caller.clone(), shared.store.rollout_changes(&scope).await?, scope, None);
     let events = stream::unfold(start, |(caller, mut changes, scope, last)| async move {

@@ -4,6 +4,8 @@ mod admin;
 mod browse;
 mod change;
 mod instances;
+mod removal;
+mod review;
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,7 +23,13 @@ static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
 
 pub fn routes() -> Router<Arc<Shared>> {
     let environment = Router::new()
-        .route("/", get(browse::environment))
+        .route("/", get(browse::environment).delete(removal::delete))
+        .route("/readers", get(removal::readers))
+        .route("/protection", post(review::protect))
+        .route("/proposals", get(review::list))
+        .route("/proposals/{number}", get(review::show))
+        .route("/proposals/{number}/approve", post(review::approve))
+        .route("/proposals/{number}/reject", post(review::reject))
         .route("/releases", get(browse::history).post(change::publish))
         .route("/releases/{number}", get(browse::release))
         .route("/diff", get(browse::diff))
@@ -32,17 +40,20 @@ pub fn routes() -> Router<Arc<Shared>> {
         .route("/canary/abort", post(change::abort))
         .route("/instances", get(instances::rollout))
         .route("/instances/events", get(instances::rollout_events))
-        .route("/files/{name}", get(instances::content))
-        .route("/values/{name}", get(instances::values))
+        .route("/files/{*name}", get(instances::content))
+        .route("/values/{*name}", get(instances::values))
         .route("/events", get(instances::release_events));
     let api = Router::new()
         .route("/openapi.json", get(async || Json(&*DESCRIPTION)))
         .route("/whoami", get(admin::whoami))
+        .route("/ping", get(admin::ping))
         .route("/tokens", get(admin::tokens).post(admin::create_token))
         .route("/tokens/{name}", delete(admin::revoke_token))
         .route("/audit", get(admin::audit))
         .route("/search", get(browse::search))
         .route("/apps", get(browse::apps))
+        .route("/apps/{app}", delete(removal::delete))
+        .route("/apps/{app}/readers", get(removal::readers))
         .route("/apps/{app}/compare", get(browse::compare))
         .nest("/apps/{app}/envs/{env}", environment);
     Router::new().nest("/api/v1", api)

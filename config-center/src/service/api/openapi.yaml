@@ -30,6 +30,13 @@ paths:
                   grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
                   has_key: {type: boolean, description: Whether the service can seal secrets.}
         default: &failure {$ref: "#/components/responses/Failure"}
+  /ping:
+    get:
+      operationId: ping
+      summary: Whether a majority of the ensemble answers within two seconds. 503 if not.
+      responses:
+        "200": {description: It does.}
+        default: *failure
   /apps:
     get:
       operationId: listApps
@@ -48,12 +55,13 @@ paths:
                       type: object
                       properties:
                         name: {type: string}
+                        may_delete: {type: boolean}
                         environments: {type: array, items: {$ref: "#/components/schemas/Summary"}}
         default: *failure
   /search:
     get:
       operationId: search
-      summary: Finds text, in any letter case, in names and in the masked stable files.
+      summary: Finds text, in any letter case, in names, dotted keys and the masked stable files.
       parameters: [{name: q, in: query, required: true, schema: {type: string}}]
       responses:
         "200":
@@ -78,14 +86,14 @@ paths:
   /apps/{app}/compare:
     get:
       operationId: compareEnvironments
-      summary: How two environments' values differ, each laid over `default`.
+      summary: How two environments' files differ, each laid over `default`.
       parameters:
         - &app {$ref: "#/components/parameters/app"}
         - {name: from, in: query, required: true, schema: {type: string}}
         - {name: to, in: query, required: true, schema: {type: string}}
       responses:
         "200":
-          description: The differences, with keys sorted and comments left out.
+          description: The differences. `removed` means only in `from`, and `added` only in `to`.
           content:
             application/json:
               schema:
@@ -93,10 +101,41 @@ paths:
                 properties:
                   changes: &changes {type: array, items: {$ref: "#/components/schemas/FileDiff"}}
         default: *failure
+  /apps/{app}:
+    parameters: [*app]
+    delete:
+      operationId: deleteApp
+      summary: Deletes every environment of the app. Takes `publish:APP/*`.
+      parameters: &force
+        - {name: force, in: query, schema: {type: boolean}, description: Also while instances read it.}
+      responses: &deleted
+        "200":
+          description: The environments that are gone, each as `APP/ENV`.
+          content:
+            application/json:
+              schema: {type: object, properties: {deleted: {type: array, items: {type: string}}}}
+        default: *failure
+  /apps/{app}/readers:
+    parameters: [*app]
+    get:
+      operationId: listReadersOfApp
+      summary: The instances that read any environment of the app.
+      responses: &readers
+        "200":
+          description: Only `instances` is set.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Rollout"}}}
+        default: *failure
   /apps/{app}/envs/{env}:
     parameters: &scope [*app, &env {$ref: "#/components/parameters/env"}]
+    delete:
+      operationId: deleteEnvironment
+      summary: Deletes the environment and its history. Takes the right to publish.
+      parameters: *force
+      responses: *deleted
     get:
       operationId: getEnvironment
+      parameters:
+        - {name: sealed, in: query, schema: {type: boolean}, description: Secrets as stored. Takes `read`.}
       summary: The releases that are out, with their masked files. A new environment has none.
       responses:
         "200":
@@ -112,11 +151,17 @@ paths:
                       canary_files: {oneOf: [*files, {type: "null"}]}
                       default_files: *files
         default: *failure
+  /apps/{app}/envs/{env}/readers:
+    parameters: *scope
+    get:
+      operationId: listReaders
+      summary: The instances that would miss the environment.
+      responses: *readers
   /apps/{app}/envs/{env}/preview:
     parameters: *scope
     post:
       operationId: preview
-      summary: Checks a draft and compares it with the stable release. Takes the right to publish.
+      summary: Checks a draft and compares it with the stable release. Takes `read`.
       requestBody: &draft
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Draft"}}}
@@ -130,6 +175,7 @@ paths:
                 properties:
                   base: {type: integer, description: The latest release.}
                   problems: &problems {type: array, items: {$ref: "#/components/schemas/Problem"}}
+                  warnings: *problems
                   changes: *changes
         default: *failure
   /apps/{app}/envs/{env}/releases:
@@ -154,9 +200,16 @@ paths:
       responses: &made
         "200": {$ref: "#/components/responses/Published"}
         "201": {$ref: "#/components/responses/Published"}
+        "202":
+          description: The environment is protected, so the change waits for a second person.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {proposal: &proposal {$ref: "#/components/schemas/Proposal"}}
         default: *failure
   /apps/{app}/envs/{env}/releases/{number}:
-    parameters: [*app, *env, {name: number, in: path, required: true, schema: {type: integer}}]
+    parameters: &numbered [*app, *env, {name: number, in: path, required: true, schema: {type: integer}}]
     get:
       operationId: getRelease
       summary: One kept release, with its masked files.
@@ -201,6 +254,9 @@ paths:
                 base: &base
                   type: integer
                   description: Refused with `conflict` unless this is still the latest release, or 0 for none.
+                request_id: &request
+                  type: string
+                  description: A request that is sent again with this gives the release that it made.
       responses: *made
   /apps/{app}/envs/{env}/canary/widen:
     parameters: *scope
@@ -218,6 +274,7 @@ paths:
                 canary: &audience {$ref: "#/components/schemas/Audience"}
                 comment: *comment
                 base: *base
+                request_id: *request
       responses: *made
   /apps/{app}/envs/{env}/canary/promote:
     parameters: *scope
@@ -226,7 +283,9 @@ paths:
       summary: Releases the canary's files to every instance.
       requestBody: &ending
         required: true
-        content: {application/json: {schema: {type: object, properties: {comment: *comment, base: *base}}}}
+        content:
+          application/json:
+            schema: {type: object, properties: {comment: *comment, base: *base, request_id: *request}}
       responses: *made
   /apps/{app}/envs/{env}/canary/abort:
     parameters: *scope
@@ -235,6 +294,63 @@ paths:
       summary: Releases the stable files to every instance.
       requestBody: *ending
       responses: *made
+  /apps/{app}/envs/{env}/protection:
+    parameters: *scope
+    post:
+      operationId: setProtection
+      summary: Protects the environment, or ends that. For admins.
+      requestBody:
+        required: true
+        content: &protection
+          application/json:
+            schema: {type: object, required: [is_protected], properties: {is_protected: {type: boolean}}}
+      responses:
+        "200": {description: It stays protected if it lies beneath one that is., content: *protection}
+        default: *failure
+  /apps/{app}/envs/{env}/proposals:
+    parameters: *scope
+    get:
+      operationId: listProposals
+      summary: The open proposals, oldest first.
+      responses:
+        "200":
+          description: The proposals.
+          content:
+            application/json:
+              schema: {type: object, properties: {proposals: {type: array, items: *proposal}}}
+        default: *failure
+  /apps/{app}/envs/{env}/proposals/{number}:
+    parameters: *numbered
+    get:
+      operationId: getProposal
+      summary: One open proposal, and what it changes.
+      responses:
+        "200":
+          description: The proposal.
+          content:
+            application/json:
+              schema: {type: object, properties: {proposal: *proposal, changes: *changes}}
+        default: *failure
+  /apps/{app}/envs/{env}/proposals/{number}/approve:
+    parameters: *numbered
+    post:
+      operationId: approveProposal
+      summary: Releases another person's proposal; with `digest`, only if that is its own.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {digest: {type: string}}}}}
+      responses: *made
+  /apps/{app}/envs/{env}/proposals/{number}/reject:
+    parameters: *numbered
+    post:
+      operationId: rejectProposal
+      summary: Ends a proposal without a release. Its author may do so too.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, properties: {comment: *comment}}}}
+      responses:
+        "200": {description: It is closed.}
+        default: *failure
   /apps/{app}/envs/{env}/instances:
     parameters: *scope
     get:
@@ -355,7 +471,7 @@ paths:
                         id: {type: integer}
                         time: {type: integer}
                         actor: {type: string}
-                        action: {type: string, description: "A release's kind, `create_token` or `revoke_token`."}
+                        action: {type: string, description: "A release's kind, `reveal`, `denied`, or another step."}
                         subject: {type: string, description: "`APP/ENV`, or a token's name."}
                         release: {type: [integer, "null"]}
                         details: &strings {type: array, items: {type: string}}
@@ -369,8 +485,8 @@ components:
   parameters:
     app: {name: app, in: path, required: true, schema: {type: string}}
     env: {name: env, in: path, required: true, schema: {type: string}}
-    reveal: {name: reveal, in: query, schema: {type: boolean, default: false}, description: Show secrets.}
-    instance: {name: instance, in: query, schema: {type: string}, description: Lists the client under this name.}
+    reveal: {name: reveal, in: query, schema: {type: boolean, default: false}, description: Show secrets. Takes `read`.}
+    instance: {name: instance, in: query, schema: {type: string}, description: Lists the client under this name of up to 128 bytes.}
     ip: {name: ip, in: query, schema: {type: string}, description: By default the connection's.}
     label: {name: label, in: query, schema: {type: string}, description: Up to 8 with commas between.}
   responses:
@@ -378,7 +494,7 @@ components:
       description: 201 with the new release, or 200 with the current one if nothing would change.
       content:
         application/json:
-          schema: {type: object, properties: {release: *release, is_new: {type: boolean}}}
+          schema: {type: object, properties: {release: *release, is_new: {type: boolean}, warnings: *problems}}
     Failure:
       description: A refusal.
       content:
@@ -392,7 +508,8 @@ components:
                 description: |
                   400 `bad_request`; 401 `unauthorized`; 403 `forbidden`, `cross_origin`,
                   `loopback_only`; 404 `not_found`; 409 `conflict`, `canary_running`, `no_canary`,
-                  `nothing_to_roll_back`; 413 `too_large`; 422 `invalid`, with `problems`;
+                  `nothing_to_roll_back`, `review`, `in_use` with `instances`;
+                  413 `too_large`; 422 `invalid`, with `problems`;
                   500 `no_key`, `internal`; 503 `unavailable`. A `conflict` has `base`, `current`,
                   the `releases` since the base and their `changes`.
               message: {type: string}
@@ -414,8 +531,16 @@ components:
         content: &content {$ref: "#/components/schemas/Content"}
     Draft:
       type: object
-      required: [files]
+      description: It has `files` or `from`.
       properties:
+        from:
+          type: object
+          description: Promotes the files of another environment of the app, which takes `read` there.
+          required: [env]
+          properties:
+            env: {type: string}
+            release: {type: integer, description: By default its stable one.}
+            file: {type: string, description: "Only this file, leaving the others."}
         files:
           type: object
           description: The files to change, by name. Null removes one.
@@ -424,6 +549,7 @@ components:
         canary: *audience
         comment: *comment
         base: *base
+        request_id: *request
     Audience:
       type: object
       description: The instances that match any one rule.
@@ -444,6 +570,24 @@ components:
         changed: *strings
         source: {type: [integer, "null"], description: The release whose files it took.}
         audience: {oneOf: [*audience, {type: "null"}]}
+        writer: {type: [string, "null"], description: Who wrote a canary's files.}
+        approver: {type: [string, "null"]}
+        proposal: {type: [integer, "null"]}
+        request_id: {type: [string, "null"]}
+    Proposal:
+      type: object
+      properties:
+        number: {type: integer}
+        digest: {type: string}
+        kind: {type: string}
+        author: {type: string}
+        time: {type: integer}
+        comment: {type: string}
+        base: {type: integer}
+        changed: *strings
+        source: {type: [integer, "null"]}
+        audience: {oneOf: [*audience, {type: "null"}]}
+        is_stale: {type: boolean, description: Whether a release has overtaken it.}
     Environment:
       type: object
       properties:
@@ -451,6 +595,7 @@ components:
         env: {type: string}
         stable: {oneOf: [*release, {type: "null"}]}
         canary: {oneOf: [*release, {type: "null"}]}
+        is_protected: {type: boolean}
     Summary:
       allOf:
         - $ref: "#/components/schemas/Environment"
@@ -458,6 +603,7 @@ components:
           properties:
             latest: {type: integer, description: The release to base a change on.}
             may_publish: {type: boolean}
+            proposals: {type: integer, description: "In `/apps`, how many are open."}
     Problem:
       type: object
       properties: {file: {type: string}, line: {type: [integer, "null"]}, message: {type: string}}
@@ -471,6 +617,7 @@ components:
       type: object
       properties:
         environment: {$ref: "#/components/schemas/Environment"}
+        default: {oneOf: [{$ref: "#/components/schemas/Environment"}, {type: "null"}]}
         instances:
           type: array
           items:
@@ -491,12 +638,18 @@ components:
               default_release: {type: integer}
               verdict: {enum: [starting, applied, rejected, fetched]}
               reason: {type: [string, "null"]}
+              running:
+                type: [object, "null"]
+                description: What it goes on using after a rejection.
+                properties: {release: {type: integer}, default_release: {type: integer}}
+              blamed: {type: array, items: {type: string}, description: Each `APP/ENV` whose release it rejects.}
+              note: {type: [string, "null"], description: Why it is pending.}
               time: {type: integer}
     Grant:
       type: object
       required: [right, app, env]
       properties:
-        right: {enum: [read, publish]}
+        right: {enum: [view, read, publish]}
         app: {type: string, description: A name or `*`.}
         env: {type: string, description: A name or `*`.}
     Token:
