@@ -45,6 +45,8 @@ subcommands! {
     Cert(commands::init::Cert),
     Digest(commands::init::Digest),
     Status(commands::status::ShowStatus),
+    Member(commands::member::Members),
+    Upgrade(commands::upgrade::Upgrade),
     Backup(commands::backup::Backup),
     Restore(commands::backup::Restore),
     Import(commands::import::Import),

@@ -60,6 +60,22 @@ pub fn progress(step: &str) -> ProgressBar {
     spinner
 }
 
+/// Rows under a heading, in columns as wide as their longest cell.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<[String; N]> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &[String; N]| {
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 /// Unix milliseconds in RFC 3339. What that cannot express is shown as its last second.
 pub fn time(millis: u64) -> impl Display {
     const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);

@@ -32,7 +32,7 @@ pub enum Error {
     /// The ACL to store is not acceptable.
     #[error(
         "the ACL for {path:?} is invalid; give 1 to 128 entries of `world:anyone`, \
-         `digest:user:hash`, `ip:address[/bits]`, `x509:name`, or `auth` once logged in"
+         `digest:user:hash`, `ip:address[/bits]`, `x509:name`, `sasl:name`, or `auth` once logged in"
     )]
     BadAcl { path: String },
     /// Text is not an ACL entry.
@@ -72,6 +72,15 @@ pub enum Error {
     /// The client was closed.
     #[error("the client is closed; connect again")]
     Closed,
+    /// The call needs a newer version than the ensemble has.
+    #[error(
+        "the ensemble's version is too old for this; run this release on every server, then \
+         `zabra upgrade finish`"
+    )]
+    NeedsUpgrade,
+    /// The leader would not carry out an operator's call.
+    #[error("{reason}")]
+    Declined { reason: String },
     /// The server refused for a reason that this version does not know, or broke the protocol.
     #[error("unexpected answer from the server for {path:?}: {detail}; upgrade the client")]
     Protocol { path: String, detail: String },
@@ -115,6 +124,7 @@ impl Error {
             Code::Full => Self::Full { path },
             Code::TooManyWatches => Self::TooManyWatches { path },
             Code::Overloaded => Self::Overloaded,
+            Code::NeedsUpgrade => Self::NeedsUpgrade,
             other => Self::Protocol { path, detail: format!("{other:?}") },
         }
     }

@@ -46,5 +46,6 @@ pub use model::event::{Event, EventKind};
 pub use model::ids::{Epoch, ServerId, SessionId, Zxid};
 pub use model::node::{Child, Created, Node, Page, Stat};
 pub use model::op::{Condition, Op, Outcome};
-pub use model::status::{Member, Role, Status};
+pub use model::status::{Member, MemberChange, Role, Status};
+pub use model::version::Version;
 pub use model::{limits, path};

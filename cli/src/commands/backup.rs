@@ -25,6 +25,12 @@ const ATTEMPTS: u32 = 5;
 pub struct Backup {
     /// The file to write
     file: PathBuf,
+    /// Read a stopped server's files instead, as when the majority is lost
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// That server's log directory [default: the data directory]
+    #[arg(long, value_name = "DIR", requires = "data_dir")]
+    log_dir: Option<PathBuf>,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -42,7 +48,7 @@ impl Backup {
         let cannot_write = || format!("cannot write {file:?}");
         let interrupted = crate::signals::until_signalled()?;
         let draft = tokio::select! {
-            draft = self.client.with_client(async |client| download(client, directory).await) => draft?,
+            draft = self.make_draft(directory) => draft?,
             () = interrupted => bail!("interrupted; {file:?} was not changed"),
         };
         draft.as_file().sync_all().with_context(cannot_write)?;
@@ -51,15 +57,37 @@ impl Backup {
         drop(progress);
         draft.persist(&file).with_context(cannot_write)?;
         File::open(directory).and_then(|opened| opened.sync_all()).with_context(cannot_write)?;
+        if self.data_dir.is_some() {
+            tracing::warn!(
+                "this is one server's data, up to zxid {}. Writes that the others acknowledged after \
+                 that are missing, and its last few may never have been acknowledged. If another \
+                 server survived, back that up too, and keep the higher zxid",
+                summary.zxid
+            );
+        }
         print_summary(self.client.output, &self.file, &summary)
     }
+
+    async fn make_draft(&self, directory: &Path) -> Result<NamedTempFile> {
+        let Some(data_dir) = &self.data_dir else {
+            return self.client.with_client(async |client| download(client, directory).await).await;
+        };
+        let _progress = output::progress("reading the server's files");
+        let image = Image::from_server_files(data_dir, self.log_dir.as_ref().unwrap_or(data_dir))?;
+        let mut draft = new_draft(directory)?;
+        image.chunks().try_for_each(|chunk| draft.write_all(&chunk))?;
+        Ok(draft)
+    }
+}
+
+fn new_draft(directory: &Path) -> Result<NamedTempFile> {
+    NamedTempFile::new_in(directory).with_context(|| format!("cannot write in {directory:?}"))
 }
 
 async fn download(client: &Client, directory: &Path) -> Result<NamedTempFile> {
     let mut attempt = 1;
     loop {
-        let mut draft = NamedTempFile::new_in(directory)
-            .with_context(|| format!("cannot write in {directory:?}"))?;
+        let mut draft = new_draft(directory)?;
         let Err(error) = copy(client, &mut draft, output::progress("copying")).await else {
             return Ok(draft);
         };
@@ -121,13 +149,13 @@ impl Restore {
 
 /// Prints what the snapshot at `path` holds.
 pub fn print_summary(output: Output, path: &Path, summary: &Summary) -> Result<()> {
-    let Summary { zxid, nodes, sessions, data_bytes, digest, .. } = summary;
+    let Summary { zxid, nodes, sessions, data_bytes, digest, version, .. } = summary;
     let path = path.to_string_lossy();
     output.print(
         format!("{path}: {nodes} nodes, {data_bytes} bytes of data and {sessions} sessions at zxid {zxid}"),
         json!({
             "path": path, "kind": "snapshot", "zxid": zxid, "nodes": nodes,
-            "sessions": sessions, "data_bytes": data_bytes, "digest": digest,
+            "sessions": sessions, "data_bytes": data_bytes, "digest": digest, "version": version,
         }),
     )
 }

@@ -109,6 +109,8 @@ impl Dev {
             config.super_digest = Some(service.digest());
             // Only the config service knows that login.
             config.is_backup_open = true;
+            // The peer ports are new at each start, which is no cause for a warning.
+            config.is_joining = server::join::remembered(member.id, &config.data_dir).is_some();
             host.start(config)
         };
         try_join_all(hosts.into_iter().zip(&members).map(start)).await

@@ -107,11 +107,11 @@ impl Inspect {
     }
 
     fn print_meta(&self, path: &str, meta: Meta) -> Result<()> {
-        let Meta { server, accepted_epoch, current_epoch, is_repairing, .. } = meta;
+        let Meta { server, accepted_epoch, current_epoch, is_repairing, version, .. } = meta;
         let cluster = meta.cluster.map(|cluster| format!("{:016x}", cluster.0));
         self.output.print(
             format!(
-                "{path}: server {} of cluster {}, in epoch {current_epoch}{}",
+                "{path}: server {} of cluster {}, in epoch {current_epoch}, at version {version}{}",
                 server.map_or("unset".to_owned(), |id| id.to_string()),
                 cluster.as_deref().unwrap_or("unset"),
                 if is_repairing { ", awaiting repair" } else { "" },
@@ -119,7 +119,7 @@ impl Inspect {
             json!({
                 "path": path, "kind": "meta", "server": server, "cluster": cluster,
                 "accepted_epoch": accepted_epoch, "current_epoch": current_epoch,
-                "is_repairing": is_repairing,
+                "is_repairing": is_repairing, "version": version,
             }),
         )
     }
@@ -155,6 +155,9 @@ fn describe(txn: &Txn) -> String {
             None => format!("open a session on server {}", attach.origin),
         },
         Txn::Close { session } => format!("close session {session}"),
+        Txn::Members { version, members } => {
+            format!("set version {version}, voters {:?} and members {members}", members.voter_ids())
+        }
         Txn::Reap { path } => format!("reap {path:?}"),
         Txn::Write(write) => {
             let steps: Vec<String> = write.changes.iter().map(describe_change).collect();

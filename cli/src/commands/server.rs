@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, FromArgMatches};
+use zabra_core::server::Halt;
 
 use crate::server::settings::Settings;
 use crate::server::{self, Host, admin};
@@ -26,6 +27,7 @@ impl Server {
         let mut settings =
             self.config.as_deref().map_or(Ok(Settings::default()), Settings::read)?;
         settings.update_from_arg_matches(&self.overrides.0)?;
+        settings.learn_members().await?;
         let plan = settings.into_plan()?;
 
         let mut host = Host::bind(plan.ports, plan.client_listen, plan.peer_listen)?;
@@ -41,18 +43,24 @@ impl Server {
         let running = host.start(plan.config).await?;
         let stop = until_signalled()?;
         if let Some(listener) = admin_listener {
-            tokio::spawn(admin::serve(listener, running.handle()));
+            tokio::spawn(admin::serve(listener, plan.admin_tls, running.handle()));
         }
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(id = id.0, %clients, %peers, zookeeper, version, "listening");
 
-        tokio::select! {
-            error = running.halted() => return Err(error),
-            () = stop => {}
+        let halt = tokio::select! {
+            error = running.halted() => Some(error),
+            () = stop => None,
+        };
+        match halt {
+            // Closing its ports in good order sends its clients on at once.
+            Some(error) if !matches!(error.downcast_ref(), Some(Halt::Removed(_))) => {
+                return Err(error);
+            }
+            _ => tracing::info!("stopping"),
         }
-        tracing::info!("stopping");
         running.shutdown().await;
-        Ok(())
+        halt.map_or(Ok(()), Err)
     }
 }
 

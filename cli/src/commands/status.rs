@@ -1,11 +1,10 @@
 //! `zabra status`.
 
 use anyhow::{Result, ensure};
-use futures_util::future::join_all;
 use serde::Serialize;
-use zabra_core::transport::Transport;
-use zabra_core::{Role, ServerId, Status};
+use zabra_core::{ServerId, Status};
 
+use super::survey::{Survey, leads};
 use crate::connection::ClientArgs;
 use crate::output;
 
@@ -36,6 +35,7 @@ enum Answer {
         status: Status,
         /// How many of the leader's writes the server lacks.
         lag: Option<u32>,
+        is_upgrade_unfinished: bool,
     },
     Down {
         id: Option<ServerId>,
@@ -45,86 +45,64 @@ enum Answer {
 
 impl ShowStatus {
     pub async fn run(self) -> Result<()> {
-        let transport = self.client.transport()?;
-        let given = self.client.server.split(',').map(str::trim).filter(|text| !text.is_empty());
-        let mut rows = ask_all(&transport, given.map(str::to_owned).collect()).await;
-        if !self.only {
-            rows.extend(ask_all(&transport, others(&rows)).await);
-        }
-        complete(&mut rows);
+        let survey = match self.only {
+            true => Survey::of_given(&self.client).await?,
+            false => Survey::of_all(&self.client).await?,
+        };
+        let mut rows: Vec<Row> =
+            survey.0.iter().map(|(address, answer)| row(&survey, address, answer)).collect();
+        rows.sort_by_key(|row| match &row.answer {
+            Answer::Up { status, .. } => Some(status.id),
+            Answer::Down { id, .. } => *id,
+        });
         if self.client.output.json {
             rows.iter().try_for_each(output::json)?;
         } else {
             output::line(table(&rows))?;
+            notes(&survey).try_for_each(|note| output::line(format!("\n{note}")))?;
         }
+        survey.best()?;
         ensure!(
-            statuses(&rows).next().is_some(),
-            "no server answered; check --server, or start an ensemble with `zabra dev`"
-        );
-        ensure!(
-            statuses(&rows).any(|status| status.is_serving),
+            survey.statuses().any(|status| status.is_serving),
             "no server is serving; a majority of the voters must run and reach each other"
         );
         Ok(())
     }
 }
 
-async fn ask_all(transport: &dyn Transport, addresses: Vec<String>) -> Vec<Row> {
-    let ask = async |address: String| {
-        let answer = match zabra_core::client::status(transport, &address).await {
-            Ok(status) => Answer::Up { status, lag: None },
-            Err(zabra_core::Error::Unavailable { cause }) => {
-                Answer::Down { id: None, error: cause }
-            }
-            Err(error) => Answer::Down { id: None, error: error.to_string() },
-        };
-        Row { address, answer }
-    };
-    join_all(addresses.into_iter().map(ask)).await
-}
-
-fn statuses(rows: &[Row]) -> impl Iterator<Item = &Status> {
-    rows.iter().filter_map(|row| match &row.answer {
-        Answer::Up { status, .. } => Some(status),
-        Answer::Down { .. } => None,
-    })
-}
-
-/// The addresses of the members that have not been asked yet.
-fn others(rows: &[Row]) -> Vec<String> {
-    let members = statuses(rows).take(1).flat_map(|status| &status.members);
-    members
-        .filter(|member| statuses(rows).all(|status| status.id != member.id))
-        .filter_map(|member| member.client_address.clone())
-        .filter(|address| rows.iter().all(|row| row.address != *address))
-        .collect()
-}
-
-/// Fills in what only the other servers' answers tell, and sorts by id.
-fn complete(rows: &mut [Row]) {
-    let leads = |status: &Status| status.role == Role::Leading && status.is_serving;
-    let best = statuses(rows).max_by_key(|status| (leads(status), status.epoch)).cloned();
-    let Some(best) = best else { return };
-    for Row { address, answer } in rows.iter_mut() {
-        match answer {
-            Answer::Up { status, lag } if leads(&best) => {
-                // The leader's own record is of the same moment as its zxid.
-                let member = best.members.iter().find(|member| member.id == status.id);
-                let held = member.and_then(|member| member.acknowledged).unwrap_or(status.zxid);
-                *lag = crate::server::lag(&best, held);
-            }
-            Answer::Up { .. } => {}
-            Answer::Down { id, .. } => {
-                let mut members = best.members.iter();
-                let member = members.find(|member| member.client_address.as_ref() == Some(address));
-                *id = member.map(|member| member.id);
-            }
+/// Adds to a server's answer what only the others' answers tell.
+fn row(survey: &Survey, address: &str, answer: &Result<Status, String>) -> Row {
+    let best = survey.best().ok();
+    let mut members = best.iter().flat_map(|best| &best.members);
+    let answer = match answer.clone() {
+        Ok(status) => {
+            // The leader's own record is of the same moment as its zxid.
+            let member = members.find(|member| member.id == status.id);
+            let held = member.and_then(|member| member.acknowledged).unwrap_or(status.zxid);
+            let lag =
+                best.filter(|best| leads(best)).and_then(|best| crate::server::lag(best, held));
+            let is_upgrade_unfinished = survey.statuses().any(Status::is_upgrade_unfinished);
+            Answer::Up { status, lag, is_upgrade_unfinished }
         }
-    }
-    rows.sort_by_key(|row| match &row.answer {
-        Answer::Up { status, .. } => Some(status.id),
-        Answer::Down { id, .. } => *id,
+        Err(error) => {
+            let member = members.find(|member| member.client_address.as_deref() == Some(address));
+            Answer::Down { id: member.map(|member| member.id), error }
+        }
+    };
+    Row { address: address.to_owned(), answer }
+}
+
+/// What an operator has begun, and may have forgotten.
+fn notes(survey: &Survey) -> impl Iterator<Item = String> {
+    let serving = survey.statuses().filter(|status| status.is_serving);
+    let upgrade = serving.filter(|status| status.is_upgrade_unfinished()).take(1).map(|status| {
+        let version = status.version;
+        format!("An upgrade is unfinished: the ensemble is at version {version}. See `zabra upgrade status`.")
     });
+    let members = survey.best().into_iter().flat_map(|best| &best.members);
+    upgrade.chain(members.filter_map(|member| {
+        Some(format!("Server {} is {}. See `zabra member list`.", member.id, member.change?))
+    }))
 }
 
 fn table(rows: &[Row]) -> String {
@@ -135,7 +113,7 @@ fn table(rows: &[Row]) -> String {
         "ADDRESS"
     )];
     lines.extend(rows.iter().map(|Row { address, answer }| match answer {
-        Answer::Up { status, lag } => {
+        Answer::Up { status, lag, .. } => {
             let Status { id, role, epoch, zxid, nodes, connections, .. } = status;
             let lag = or_dash(lag.map(|lag| lag.to_string()));
             let note = if status.is_serving { "" } else { " (not serving)" };

@@ -20,13 +20,8 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// Few, so that they cannot take the file descriptors that the log needs.
 const MAX_CONNECTIONS: usize = 64;
 
-#[allow(dead_code)]
-pub async fn serve(listener: TcpListener, server: ServerHandle) {
-    run(listener, None, server).await;
-}
-
 /// Serves the routes on a port of their own, for ever.
-pub async fn run(listener: TcpListener, tls: Option<Tls>, server: ServerHandle) {
+pub async fn serve(listener: TcpListener, tls: Option<Tls>, server: ServerHandle) {
     let server = Server::new(router(server), tls).max_connections(MAX_CONNECTIONS);
     server.run(listener, std::future::pending()).await;
 }

@@ -1,6 +1,7 @@
 //! Starts and stops a server, for `zabra server` and `zabra dev`.
 
 pub mod admin;
+pub mod join;
 pub mod settings;
 mod tcp;
 mod values;

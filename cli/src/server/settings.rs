@@ -1,11 +1,13 @@
 //! A server's settings. One definition gives the keys of `zabra.toml`, the flags and the variables.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use zabra_core::ServerId;
+use zabra_core::protocol::Spelling;
 use zabra_core::server::ServerConfig;
 use zabra_quic::Route;
 use zabra_quic::server::PortOptions;
@@ -22,10 +24,13 @@ pub struct Settings {
     /// Which of the members this server is
     #[arg(long, env = "ZABRA_ID")]
     pub id: Option<u64>,
-    /// Every server of the ensemble, this one included
+    /// Every server of a new ensemble, this one included
     #[arg(long, env = "ZABRA_MEMBERS", value_delimiter = ',')]
     #[arg(value_name = "ID=PEER_ADDRESS/CLIENT_ADDRESS[/observer],...")]
     pub members: Vec<Member>,
+    /// Join a running ensemble, after `zabra member add`, by some of its client addresses
+    #[arg(long, env = "ZABRA_JOIN", value_name = "HOST:PORT[,...]")]
+    pub join: Option<String>,
     /// Where snapshots are kept
     #[arg(long, env = "ZABRA_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -67,6 +72,9 @@ pub struct Settings {
     pub storage: Storage,
     #[command(flatten)]
     pub zookeeper: ZooKeeper,
+    #[serde(skip)]
+    #[arg(skip)]
+    pub spellings: BTreeMap<ServerId, Spelling>,
     /// The data and log directories that the file names, which a variable or flag may overrule.
     #[serde(skip)]
     #[arg(skip)]
@@ -158,7 +166,6 @@ pub struct Plan {
     pub client_listen: SocketAddr,
     pub peer_listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
-    #[allow(dead_code)]
     pub admin_tls: Option<zabra_http::Tls>,
     pub zookeeper: Option<PortConfig>,
 }
@@ -206,6 +213,8 @@ impl Settings {
             self.data_dir.context("`data_dir` is not set; name a directory for the data")?;
         let members = self.members.into_iter().map(Into::into).collect();
         let mut config = ServerConfig::new(ServerId(own.id), members, data_dir);
+        config.spellings = self.spellings;
+        config.is_joining = self.join.is_some();
         config.log_dir = self.log_dir.unwrap_or(config.log_dir);
         config.super_digest = self.super_digest.map(checked_digest).transpose()?;
         check_directories(&config, &self.directories_in_file)?;
@@ -254,8 +263,8 @@ impl Settings {
         match (self.id, &self.members[..]) {
             // With a default, a truncated file would turn a member into an ensemble of its own.
             (_, []) => bail!(
-                "`members` is not set; give --config a file such as `zabra init` writes, or try \
-                 `zabra dev`"
+                "`members` is not set; give --config a file such as `zabra init` writes, \
+                 --join an ensemble, or try `zabra dev`"
             ),
             (None, [only]) => Ok(only),
             (None, _) => bail!("`id` is not set; say which of the members {ids:?} this server is"),

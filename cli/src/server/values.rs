@@ -177,6 +177,17 @@ impl FromStr for Member {
     }
 }
 
+impl From<MemberConfig> for Member {
+    fn from(member: MemberConfig) -> Self {
+        Self {
+            id: member.id.0,
+            peer_address: Address(member.peer_address),
+            client_address: member.client_address.map(Address),
+            observer: !member.is_voter,
+        }
+    }
+}
+
 impl From<Member> for MemberConfig {
     fn from(member: Member) -> Self {
         Self {

@@ -54,6 +54,9 @@ pub struct ZooKeeper {
     /// The most ZooKeeper connections from one IP address [default: 0, no limit]
     #[arg(long, env = "ZABRA_MAX_CONNECTIONS_PER_ADDRESS", value_name = "VALUE")]
     max_connections_per_address: Option<usize>,
+    /// Let whoever may write /zookeeper/config change the members [default: false]
+    #[arg(long, env = "ZABRA_RECONFIG", value_name = "BOOL", value_parser = switch)]
+    reconfig: Option<bool>,
     /// The four-letter words to answer besides srvr, or * for all
     #[arg(long, env = "ZABRA_FOUR_LETTER_WORDS", value_name = "WORD,...", value_delimiter = ',')]
     four_letter_words: Option<Vec<String>>,
@@ -100,6 +103,7 @@ impl ZooKeeper {
         if let Some(limit) = self.max_connections_per_address {
             config.max_connections_per_address = Some(limit).filter(|&limit| limit > 0);
         }
+        config.allows_reconfig = self.reconfig.unwrap_or(config.allows_reconfig);
         config.whitelist = self.four_letter_words.map_or(config.whitelist, Whitelist::of);
         if let Some(schemes) = self.require_login {
             config.required_logins = schemes.into_iter().map(|scheme| scheme.0).collect();
@@ -180,6 +184,7 @@ pub fn read_zoo_cfg(file: &Path) -> Result<Settings> {
 
     if settings.members.is_empty() {
         settings.members = members(&zoo)?;
+        settings.spellings = zoo.servers.iter().map(|it| (it.id, it.spelling.clone())).collect();
     }
     settings.id.get_or_insert(zoo.id.0);
     settings.data_dir.get_or_insert(zoo.data_dir);

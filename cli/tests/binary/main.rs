@@ -10,6 +10,7 @@ mod id_faults;
 mod import;
 mod limits;
 mod lock;
+mod members;
 mod naming;
 mod operations;
 mod queue;

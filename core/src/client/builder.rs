@@ -8,7 +8,6 @@ use bytes::Bytes;
 use super::handle::Client;
 use super::link::{Link, Wire};
 use super::machine::SessionMachine;
-use crate::protocol::{Hello, Response};
 use crate::transport::Transport;
 use crate::{Error, Result, Status};
 
@@ -106,18 +105,11 @@ impl ClientBuilder {
 /// # Cancel safety
 /// It changes nothing.
 pub async fn status(transport: &dyn Transport, address: &str) -> Result<Status> {
-    let ask = async {
-        let mut wire = Wire::dial(transport, address).await?;
-        wire.writer.push(&Hello::Status);
-        wire.writer.flush().await?;
-        wire.reader.next().await
-    };
-    let cause = match tokio::time::timeout(STATUS_TIMEOUT, ask).await {
-        Ok(Ok(Response::Status(status))) => return Ok(*status),
-        Ok(Ok(Response::Farewell(reason))) => reason.to_string(),
-        Ok(Ok(_)) => "it sent a frame out of turn".to_owned(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer".to_owned(),
-    };
+    let cause =
+        match tokio::time::timeout(STATUS_TIMEOUT, Wire::ask_status(transport, address)).await {
+            Ok(Ok(status)) => return Ok(status),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer".to_owned(),
+        };
     Err(Error::Unavailable { cause: format!("{address}: {cause}") })
 }

@@ -252,6 +252,9 @@ impl Driver {
                     self.finish(token, result);
                 }
                 Notice::Events(events) => self.deliver(events),
+                Notice::Members { cluster, addresses } => {
+                    self.link.servers.learn(cluster, addresses)
+                }
                 Notice::LeaseRenewed { .. } if self.close_by.is_some() => {}
                 Notice::LeaseRenewed { until } => {
                     if let Some(lease) = self.grantor.extend(self.origin + until) {

@@ -6,8 +6,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::servers::{Choice, Servers};
+use crate::Status;
 use crate::protocol::framing::{FrameReader, FrameWriter};
-use crate::protocol::{MAX_RESPONSE_FRAME_BYTES, Response};
+use crate::protocol::{Hello, MAX_RESPONSE_FRAME_BYTES, Response};
 use crate::transport::{Connection, Transport};
 
 const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,6 +30,26 @@ impl Wire {
         let (reader, writer) = connection.open().await?;
         let reader = FrameReader::new(reader, MAX_RESPONSE_FRAME_BYTES);
         Ok(Self { connection, reader, writer: FrameWriter::new(writer) })
+    }
+
+    /// Asks for the server's status, on a connection of its own.
+    pub async fn ask_status(transport: &dyn Transport, address: &str) -> io::Result<Status> {
+        let mut wire = Self::dial(transport, address).await?;
+        wire.writer.push(&Hello::Status);
+        wire.writer.flush().await?;
+        match wire.reader.next().await? {
+            Response::Status(status) => Ok(*status),
+            Response::Farewell(reason) => Err(io::Error::other(reason)),
+            _ => Err(io::Error::other("it sent a frame out of turn")),
+        }
+    }
+
+    async fn dial_choice(transport: &dyn Transport, choice: Choice) -> io::Result<Self> {
+        let Choice { address, cluster } = choice;
+        if cluster.is_some() && Self::ask_status(transport, &address).await?.cluster != cluster {
+            return Err(io::Error::other("it is not known to be of the same ensemble"));
+        }
+        Self::dial(transport, &address).await
     }
 }
 
@@ -51,26 +73,20 @@ enum Phase {
 /// Goes round the servers until one answers, and again whenever that one fails.
 pub(super) struct Link {
     transport: Arc<dyn Transport>,
-    servers: Vec<String>,
-    current: usize,
-    failures_in_a_row: usize,
-    last_failures: BTreeMap<usize, String>,
+    pub servers: Servers,
+    address: String,
+    last_failures: BTreeMap<String, String>,
     phase: Phase,
 }
 
 impl Link {
     /// `servers` must not be empty.
-    pub fn new(transport: Arc<dyn Transport>, mut servers: Vec<String>) -> Self {
-        fastrand::shuffle(&mut servers);
-        let phase = Self::dial(transport.clone(), servers[0].clone(), 0);
-        Self {
-            transport,
-            servers,
-            current: 0,
-            failures_in_a_row: 0,
-            last_failures: BTreeMap::new(),
-            phase,
-        }
+    pub fn new(transport: Arc<dyn Transport>, servers: Vec<String>) -> Self {
+        let mut servers = Servers::new(servers);
+        let choice = servers.next();
+        servers.succeed();
+        let (address, phase) = (choice.address.clone(), Self::dial(transport.clone(), choice, 0));
+        Self { transport, servers, address, last_failures: BTreeMap::new(), phase }
     }
 
     pub fn wire(&mut self) -> Option<&mut Wire> {
@@ -78,10 +94,6 @@ impl Link {
             Phase::Open(wire) => Some(wire),
             Phase::Dialing(_) => None,
         }
-    }
-
-    pub fn address(&self) -> &str {
-        &self.servers[self.current]
     }
 
     /// Writes what is queued while it waits for something to happen. Cancel safe.
@@ -102,32 +114,29 @@ impl Link {
 
     /// Notes that the current server took the session.
     pub fn succeed(&mut self) {
-        self.failures_in_a_row = 0;
+        self.servers.succeed();
         self.last_failures.clear();
     }
 
     /// Leaves the current server for the next.
     pub fn fail(&mut self, cause: String) {
-        tracing::debug!(server = self.address(), cause, "leaving the server");
-        self.last_failures.insert(self.current, cause);
-        self.failures_in_a_row += 1;
-        self.current = (self.current + 1) % self.servers.len();
-        let laps = (self.failures_in_a_row - 1) / self.servers.len();
-        self.phase = Self::dial(self.transport.clone(), self.address().to_owned(), laps);
+        tracing::debug!(server = self.address, cause, "leaving the server");
+        let choice = self.servers.next();
+        let failed = std::mem::replace(&mut self.address, choice.address.clone());
+        self.last_failures.insert(failed, cause);
+        self.phase = Self::dial(self.transport.clone(), choice, self.servers.laps());
     }
 
     /// What each server last did wrong.
     pub fn failures(&self) -> String {
-        let describe = |(index, server): (usize, &String)| match self.last_failures.get(&index) {
-            Some(cause) => format!("{server}: {cause}"),
-            None => format!("{server}: no answer yet"),
-        };
-        let mut lines: Vec<String> = self.servers.iter().enumerate().map(describe).collect();
-        lines.sort();
-        lines.join("; ")
+        let silent = self.servers.given().iter().map(|server| (server, "no answer yet"));
+        let failed = self.last_failures.iter().map(|(server, cause)| (server, cause.as_str()));
+        let causes: BTreeMap<&String, &str> = silent.chain(failed).collect();
+        let lines = causes.iter().map(|(server, cause)| format!("{server}: {cause}"));
+        lines.collect::<Vec<_>>().join("; ")
     }
 
-    fn dial(transport: Arc<dyn Transport>, address: String, laps: usize) -> Phase {
+    fn dial(transport: Arc<dyn Transport>, choice: Choice, laps: usize) -> Phase {
         let growth = 1 << laps.min(16);
         let pause =
             (FIRST_PAUSE * (growth - 1)).min(MAX_PAUSE).mul_f32(0.5 + fastrand::f32() / 2.0);
@@ -136,9 +145,10 @@ impl Link {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let dialed = tokio::time::timeout(timeout, Wire::dial(&*transport, &address)).await;
+            let dialed =
+                tokio::time::timeout(timeout, Wire::dial_choice(&*transport, choice)).await;
             dialed.map_err(|_| {
-                io::Error::other("no answer; check the address, and that UDP gets through")
+                io::Error::other("no answer; check the address, and that UDP or TCP gets through")
             })?
         }))
     }

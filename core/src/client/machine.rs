@@ -11,7 +11,7 @@ use crate::protocol::{
     Code, Farewell, Heard, Hello, MAX_BYTES_IN_FLIGHT, Query, Reply, Request, Response, Seen,
     WatchId, WatchKind, Welcome,
 };
-use crate::{SessionId, Zxid};
+use crate::{SessionId, Version, Zxid};
 
 /// How long a request may go unanswered before a ping asks whether the server is alive.
 const PING_WHEN_WAITING: Duration = Duration::from_millis(250);
@@ -28,6 +28,11 @@ pub enum Notice<T> {
         reply: Reply,
     },
     Events(Vec<Heard>),
+    /// Where clients reach the members of the ensemble named `cluster`.
+    Members {
+        cluster: u64,
+        addresses: Vec<String>,
+    },
     /// A server would not restore this watch.
     WatchRefused {
         id: WatchId,
@@ -82,6 +87,8 @@ pub struct SessionMachine<T> {
     granted: Option<Welcome>,
     has_ended: bool,
     link: Link,
+    /// This connection has yet to be asked for the members.
+    wants_members: bool,
     /// In the order issued. The first `sent` are in flight on this connection.
     queue: VecDeque<Unanswered<T>>,
     sent: usize,
@@ -108,6 +115,7 @@ impl<T> SessionMachine<T> {
             granted: None,
             has_ended: false,
             link: Link::Down,
+            wants_members: false,
             queue: VecDeque::new(),
             sent: 0,
             sent_bytes: 0,
@@ -173,6 +181,11 @@ impl<T> SessionMachine<T> {
             self.ping_sent = Some(now);
             send(&Request::Ping { id: self.last_ping_id });
         }
+        if std::mem::take(&mut self.wants_members) {
+            send(&Request::FollowMembers);
+        }
+        let is_first_release =
+            self.granted.as_ref().is_some_and(|it| it.supports == Version::FIRST);
         while let Some(next) = self.queue.get_mut(self.sent) {
             if self.sent == MAX_REQUESTS_IN_FLIGHT
                 || self.sent_bytes + next.weight > MAX_BYTES_IN_FLIGHT
@@ -189,7 +202,11 @@ impl<T> SessionMachine<T> {
             next.was_sent = true;
             self.sent += 1;
             self.sent_bytes += next.weight;
-            send(&next.request);
+            match next.request {
+                // Such a server would drop the connection, and the request would come again.
+                Request::Order(_) if is_first_release => send(&Request::read(Query::Nothing)),
+                _ => send(&next.request),
+            }
         }
     }
 
@@ -213,6 +230,9 @@ impl<T> SessionMachine<T> {
                 if let Some(sent) = self.ping_sent.take() {
                     self.confirm(sent);
                 }
+            }
+            (Link::Up, Response::Members { cluster, addresses }) => {
+                self.notices.extend(cluster.map(|cluster| Notice::Members { cluster, addresses }));
             }
             (_, Response::Farewell(reason)) => {
                 if reason == Farewell::Expired {
@@ -279,6 +299,7 @@ impl<T> SessionMachine<T> {
 
     fn welcome(&mut self, welcome: Welcome, hello_sent: Duration) {
         self.timeout = Duration::from_millis(welcome.timeout_ms.into());
+        self.wants_members = welcome.supports > Version::FIRST;
         self.granted = Some(welcome);
         self.link = Link::Up;
         let logins = self.logins.iter().map(|login| Query::LogIn { login: login.clone() });

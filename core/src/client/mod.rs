@@ -1,5 +1,6 @@
 //! The client, and the builders and futures that its calls return.
 
+mod admin;
 mod builder;
 mod driver;
 mod handle;
@@ -11,10 +12,12 @@ mod owned;
 mod pending;
 mod read;
 mod retry;
+mod servers;
 mod session;
 mod watch;
 mod write;
 
+pub use admin::{Admin, MemberUpdate};
 pub use builder::{ClientBuilder, status};
 pub use handle::Client;
 pub use lease::Lease;

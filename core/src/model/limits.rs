@@ -24,3 +24,6 @@ pub const MAX_REQUESTS_IN_FLIGHT: usize = 1024;
 /// The most requests that one client holds unanswered. More fail with
 /// [`Error::Overloaded`](crate::Error::Overloaded).
 pub const MAX_QUEUED_REQUESTS: usize = 1 << 17;
+
+/// The most servers in an ensemble, observers included, that adding members can lead to.
+pub const MAX_MEMBERS: usize = 64;

@@ -8,3 +8,4 @@ pub mod node;
 pub mod op;
 pub mod path;
 pub mod status;
+pub mod version;

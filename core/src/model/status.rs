@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::ids::{Epoch, ServerId, Zxid};
+use super::version::Version;
 
 /// A server's part in its ensemble.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,6 +33,29 @@ impl fmt::Display for Role {
     }
 }
 
+/// What has been ordered for a member, and is not yet done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MemberChange {
+    /// It becomes a voter once it has caught up.
+    GainingVote,
+    /// It becomes an observer.
+    LosingVote,
+    /// It is being removed.
+    Leaving,
+}
+
+impl fmt::Display for MemberChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::GainingVote => "becoming a voter",
+            Self::LosingVote => "becoming an observer",
+            Self::Leaving => "leaving",
+        })
+    }
+}
+
 /// One server of the ensemble, as another server knows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -44,6 +68,14 @@ pub struct Member {
     pub client_address: Option<String>,
     /// The last write on its disk. Only its leader knows.
     pub acknowledged: Option<Zxid>,
+    /// Where its peers reach it. A server that supports only version 1 does not say.
+    pub peer_address: Option<String>,
+    /// The newest version that it supports, if the two servers are linked.
+    pub supports: Option<Version>,
+    /// The change that it is going through.
+    pub change: Option<MemberChange>,
+    /// While it catches up, how much of what it lacked it has been sent. Only its leader knows.
+    pub catch_up_percent: Option<u32>,
 }
 
 /// One server's state at one moment. A server answers this even without a majority.
@@ -86,4 +118,20 @@ pub struct Status {
     pub expired_sessions: u64,
     /// Every server of the ensemble, this one included.
     pub members: Vec<Member>,
+    /// The ensemble's version, as of `zxid`.
+    pub version: Version,
+    /// The newest version that this server supports.
+    pub supports: Version,
+    /// Whether the members are replicated. If not, they come from this server's settings.
+    pub has_stored_members: bool,
+    #[serde(skip)]
+    pub(crate) cluster: Option<u64>,
+}
+
+impl Status {
+    /// Whether this server supports more than the ensemble uses, so that
+    /// [`finish_upgrade`](crate::client::Admin::finish_upgrade) has work to do.
+    pub fn is_upgrade_unfinished(&self) -> bool {
+        self.version < self.supports || (self.version > Version::FIRST && !self.has_stored_members)
+    }
 }

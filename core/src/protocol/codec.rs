@@ -1,15 +1,21 @@
-//! Positional CBOR. A struct is an array of its fields; an enum is an array that starts with
-//! its variant's number. Readers skip fields at the end that they do not know, so formats can
-//! grow.
+//! The two encodings, both CBOR.
 //!
-//! It does not go through serde or ciborium: even ciborium's lowest layer took a fifth of all
-//! time under load. The tests hold it to what ciborium reads and writes.
+//! What is sent or stored for every request is positional, and written here: a struct is an array
+//! of its fields, and an enum an array that starts with its variant's number. Readers skip fields
+//! at the end that they do not know, and give defaults to later ones that are missing.
+//!
+//! Everything else goes through serde and ciborium, with named fields. It travels inside a byte
+//! string, which every positional reader can skip.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::head::{ARRAY, BYTES, FALSE, NEGATIVE, NULL, POSITIVE, SIMPLE, TEXT, TRUE, put, take};
+
+const MAX_NAMED_DEPTH: usize = 16;
 
 /// The input is not the expected value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,6 +82,23 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     take_exactly(len, input)
 }
 
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Appends a value with named fields.
+pub fn put_named(value: &impl Serialize, out: &mut Vec<u8>) {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(value, &mut bytes).expect("plain data can be written to memory");
+    put_bytes(&bytes, out);
+}
+
+/// Takes a value with named fields.
+pub fn take_named<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Malformed> {
+    ciborium::de::from_reader_with_recursion_limit(take_bytes(input)?, MAX_NAMED_DEPTH)
+        .map_err(|_| Malformed("a known value with named fields"))
+}
+
 /// The items of an array that are still to be read.
 pub struct Fields(u64);
 
@@ -94,6 +117,15 @@ impl Fields {
     pub fn next<T: Cbor>(&mut self, input: &mut &[u8]) -> Result<T, Malformed> {
         self.0 = self.0.checked_sub(1).ok_or(Malformed("another field"))?;
         T::decode(input)
+    }
+
+    /// Reads the next item, which an earlier version did not write.
+    #[inline]
+    pub fn next_or_default<T: Cbor + Default>(
+        &mut self,
+        input: &mut &[u8],
+    ) -> Result<T, Malformed> {
+        if self.0 == 0 { Ok(T::default()) } else { self.next(input) }
     }
 
     /// Skips the items that a later version added.
@@ -261,6 +293,31 @@ impl<T: Cbor> Cbor for Box<T> {
     }
 }
 
+impl<T: Cbor> Cbor for Arc<T> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        T::encode(self, out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        T::decode(input).map(Arc::new)
+    }
+}
+
+/// Encodes each listed type through serde, with named fields.
+macro_rules! cbor_named {
+    ($($name:ident),*) => {$(
+        impl $crate::protocol::codec::Cbor for $name {
+            fn encode(&self, out: &mut Vec<u8>) {
+                $crate::protocol::codec::put_named(self, out);
+            }
+
+            fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
+                $crate::protocol::codec::take_named(input)
+            }
+        }
+    )*};
+}
+
 /// Encodes each listed one-field tuple struct as its field.
 macro_rules! cbor_newtype {
     ($($name:ident),*) => {$(
@@ -278,18 +335,28 @@ macro_rules! cbor_newtype {
     )*};
 }
 
-/// Encodes a struct as an array of the listed fields. The order is part of the format.
+/// Encodes a struct as an array of the listed fields. The order is part of the format. Those
+/// after a semicolon came later, and are left out while they all have their defaults.
 macro_rules! cbor_struct {
-    ($name:ident { $($field:ident),* $(,)? }) => {
+    ($name:ident { $($field:ident),* $(,)? $(; $($later:ident),* $(,)?)? }) => {
         impl $crate::protocol::codec::Cbor for $name {
             fn encode(&self, out: &mut Vec<u8>) {
-                $crate::protocol::codec::put_array([$(stringify!($field)),*].len(), out);
-                $($crate::protocol::codec::Cbor::encode(&self.$field, out);)*
+                use $crate::protocol::codec::Cbor;
+                let is_extended = false $($(|| !$crate::protocol::codec::is_default(&self.$later))*)?;
+                let later: &[&str] = if is_extended { &[$($(stringify!($later)),*)?] } else { &[] };
+                $crate::protocol::codec::put_array([$(stringify!($field)),*].len() + later.len(), out);
+                $(Cbor::encode(&self.$field, out);)*
+                $(if is_extended {
+                    $(Cbor::encode(&self.$later, out);)*
+                })?
             }
 
             fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
                 let mut fields = $crate::protocol::codec::Fields::begin(input)?;
-                let value = Self { $($field: fields.next(input)?),* };
+                let value = Self {
+                    $($field: fields.next(input)?,)*
+                    $($($later: fields.next_or_default(input)?,)*)?
+                };
                 fields.end(input)?;
                 Ok(value)
             }
@@ -300,18 +367,23 @@ macro_rules! cbor_struct {
 /// Encodes an enum as an array of the variant's number and its listed fields.
 macro_rules! cbor_enum {
     ($name:ident {
-        $($tag:literal => $variant:ident $(($($item:ident),*))? $({ $($field:ident),* })?),* $(,)?
+        $($tag:literal => $variant:ident
+            $(($($item:ident),*))? $({ $($field:ident),* $(; $later:ident)? })?),* $(,)?
     }) => {
         impl $crate::protocol::codec::Cbor for $name {
             fn encode(&self, out: &mut Vec<u8>) {
                 use $crate::protocol::codec::{Cbor, put_array};
                 match self {$(
-                    Self::$variant $(($($item),*))? $({ $($field),* })? => {
+                    Self::$variant $(($($item),*))? $({ $($field,)* $($later)? })? => {
                         let names = ["tag" $($(, stringify!($item))*)? $($(, stringify!($field))*)?];
-                        put_array(names.len(), out);
+                        let is_extended = false $($(|| !$crate::protocol::codec::is_default($later))?)?;
+                        put_array(names.len() + usize::from(is_extended), out);
                         <u32 as Cbor>::encode(&$tag, out);
                         $($(Cbor::encode($item, out);)*)?
-                        $($(Cbor::encode($field, out);)*)?
+                        $(
+                            $(Cbor::encode($field, out);)*
+                            $(if is_extended { Cbor::encode($later, out) })?
+                        )?
                     }
                 )*}
             }
@@ -322,8 +394,11 @@ macro_rules! cbor_enum {
                 let value = match fields.next::<u32>(input)? {
                     $($tag => {
                         $($(let $item = fields.next(input)?;)*)?
-                        $($(let $field = fields.next(input)?;)*)?
-                        Self::$variant $(($($item),*))? $({ $($field),* })?
+                        $(
+                            $(let $field = fields.next(input)?;)*
+                            $(let $later = fields.next_or_default(input)?;)?
+                        )?
+                        Self::$variant $(($($item),*))? $({ $($field,)* $($later)? })?
                     })*
                     _ => return Err(Malformed(concat!("a known kind of ", stringify!($name)))),
                 };
@@ -334,7 +409,7 @@ macro_rules! cbor_enum {
     };
 }
 
-pub(crate) use {cbor_enum, cbor_newtype, cbor_struct};
+pub(crate) use {cbor_enum, cbor_named, cbor_newtype, cbor_struct};
 
 #[cfg(test)]
 mod tests {
@@ -349,12 +424,18 @@ mod tests {
         added: Vec<Option<String>>,
     }
     cbor_struct!(Old { first });
-    cbor_struct!(New { first, added });
+    cbor_struct!(New { first; added });
 
     #[test]
     fn an_old_reader_skips_new_fields() {
         let new = New { first: i64::MIN, added: vec![Some("x".into()), None] };
         assert_eq!(Old::from_cbor(&new.to_cbor()), Ok(Old { first: i64::MIN }));
+    }
+
+    #[test]
+    fn a_new_reader_gives_missing_fields_their_defaults() {
+        let new = New::from_cbor(&Old { first: 3 }.to_cbor()).unwrap();
+        assert_eq!((new.first, new.added), (3, Vec::new()));
     }
 
     #[test]

@@ -5,9 +5,12 @@
 
 use bytes::Bytes;
 
+use super::Order;
 use super::codec::{cbor_enum, cbor_newtype, cbor_struct};
 use crate::limits::MAX_REQUEST_BYTES;
-use crate::{Acl, Condition, Event, Identity, Node, Outcome, Page, SessionId, Stat, Status, Zxid};
+use crate::{
+    Acl, Condition, Event, Identity, Node, Outcome, Page, SessionId, Stat, Status, Version, Zxid,
+};
 
 /// The largest frame that a client may send.
 pub const MAX_REQUEST_FRAME_BYTES: usize = MAX_REQUEST_BYTES + 1024;
@@ -38,14 +41,16 @@ cbor_enum!(Hello {
 });
 
 /// A session that is now bound to this connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Welcome {
     pub session: SessionId,
     pub password: Password,
     /// The timeout that the ensemble granted.
     pub timeout_ms: u32,
+    /// The server understands the requests of this version.
+    pub supports: Version,
 }
-cbor_struct!(Welcome { session, password, timeout_ms });
+cbor_struct!(Welcome { session, password, timeout_ms; supports });
 
 /// Why a server ends a connection.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -309,6 +314,10 @@ pub enum Request {
     Close,
     /// [`Reply::Many`]: several reads at one moment, each with its own result.
     ReadMany { queries: Vec<Query> },
+    /// [`Reply::Status`] of the leader, or [`Reply::Declined`]. Later requests wait for that.
+    Order(Order),
+    /// Answered out of turn by [`Response::Members`], now and at each change.
+    FollowMembers,
 }
 cbor_enum!(Request {
     0 => Read { query, is_linearizable },
@@ -316,6 +325,8 @@ cbor_enum!(Request {
     2 => Ping { id },
     3 => Close,
     4 => ReadMany { queries },
+    5 => Order(order),
+    6 => FollowMembers,
 });
 
 impl Request {
@@ -335,7 +346,8 @@ impl Request {
                 Self::Read { query, .. } => of_query(query),
                 Self::ReadMany { queries } => queries.iter().map(of_query).sum(),
                 Self::Write { changes, .. } => changes.iter().map(Change::weight).sum(),
-                Self::Ping { .. } | Self::Close => 0,
+                Self::Order(order) => order.weight(),
+                Self::Ping { .. } | Self::Close | Self::FollowMembers => 0,
             }
     }
 }
@@ -363,6 +375,9 @@ impl Code {
     pub const TooManyWatches: Self = Self(14);
     pub const Overloaded: Self = Self(15);
     pub const BadRequest: Self = Self(16);
+    pub const NeedsUpgrade: Self = Self(17);
+    pub const ChangeUnderWay: Self = Self(18);
+    pub const NoMajority: Self = Self(19);
 }
 
 /// The answer to one request.
@@ -388,6 +403,12 @@ pub enum Reply {
     /// `None` follows the last chunk.
     Chunk(Option<Bytes>),
     Many(Vec<Part>),
+    Status(Box<Status>),
+    /// The leader would not carry out an order.
+    Declined {
+        code: Code,
+        reason: String,
+    },
 }
 cbor_enum!(Reply {
     0 => Refused { code, step },
@@ -402,6 +423,8 @@ cbor_enum!(Reply {
     9 => Identities(identities),
     10 => Chunk(chunk),
     11 => Many(parts),
+    12 => Status(status),
+    13 => Declined { code, reason },
 });
 
 /// One result of [`Request::ReadMany`]. It is not a [`Reply`], so that nesting has a bound.
@@ -438,6 +461,11 @@ pub enum Response {
     /// The last frame.
     Farewell(Farewell),
     Status(Box<Status>),
+    /// Where clients reach the members of the ensemble named `cluster`.
+    Members {
+        cluster: Option<u64>,
+        addresses: Vec<String>,
+    },
 }
 cbor_enum!(Response {
     0 => Welcome(welcome),
@@ -446,4 +474,5 @@ cbor_enum!(Response {
     3 => Pong { id },
     4 => Farewell(reason),
     5 => Status(status),
+    6 => Members { cluster, addresses },
 });

@@ -7,5 +7,8 @@ pub mod framing;
 mod head;
 mod messages;
 mod model_codec;
+mod orders;
+mod versions;
 
 pub use messages::*;
+pub use orders::*;

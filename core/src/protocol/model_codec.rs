@@ -2,11 +2,11 @@
 
 use super::codec::{cbor_enum, cbor_newtype, cbor_struct};
 use crate::{
-    Acl, Child, Condition, Created, Epoch, Event, EventKind, Identity, Member, Node, Outcome, Page,
-    Permissions, Role, ServerId, SessionId, Stat, Status, Zxid,
+    Acl, Child, Condition, Created, Epoch, Event, EventKind, Identity, Member, MemberChange, Node,
+    Outcome, Page, Permissions, Role, ServerId, SessionId, Stat, Status, Version, Zxid,
 };
 
-cbor_newtype!(Zxid, Epoch, SessionId, ServerId, Permissions);
+cbor_newtype!(Zxid, Epoch, SessionId, ServerId, Permissions, Version);
 cbor_struct!(Identity { scheme, id });
 cbor_struct!(Acl { identity, permissions });
 cbor_struct!(Stat {
@@ -27,7 +27,10 @@ cbor_struct!(Created { path, place, stat });
 cbor_struct!(Child { name, place, node });
 cbor_struct!(Page { children, has_more, parent });
 cbor_struct!(Event { kind, path, zxid, node });
-cbor_struct!(Member { id, is_voter, client_address, acknowledged });
+cbor_struct!(Member {
+    id, is_voter, client_address, acknowledged;
+    peer_address, supports, change, catch_up_percent
+});
 cbor_struct!(Status {
     id,
     role,
@@ -46,8 +49,13 @@ cbor_struct!(Status {
     writes,
     elections,
     expired_sessions,
-    members,
+    members;
+    version,
+    supports,
+    has_stored_members,
+    cluster,
 });
+cbor_enum!(MemberChange { 0 => GainingVote, 1 => LosingVote, 2 => Leaving });
 cbor_enum!(Role { 0 => Looking, 1 => Following, 2 => Leading, 3 => Observing });
 cbor_enum!(EventKind {
     0 => Created,

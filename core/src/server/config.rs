@@ -1,10 +1,13 @@
 //! The settings of one server.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::ServerId;
+use super::state::access::Credentials;
+use super::state::members::{MemberRecord, Members};
+use crate::protocol::{Code, Spelling};
+use crate::{ServerId, Version};
 
 /// The longest that any period can be set to.
 const MAX_PERIOD: Duration = Duration::from_millis(i32::MAX as u64);
@@ -13,28 +16,35 @@ const MAX_PERIOD: Duration = Duration::from_millis(i32::MAX as u64);
 #[non_exhaustive]
 pub struct ServerConfig {
     pub id: ServerId,
-    /// Every server of the ensemble, this one included. The same on all of them.
+    /// Every server of a new ensemble, this one included. The same on all of them. Once the
+    /// ensemble stores its members, these only offer further addresses to dial.
     pub members: Vec<MemberConfig>,
+    /// The ensemble exists, so this server never helps to found one.
+    pub is_joining: bool,
+    /// The members' lines in a `zoo.cfg`.
+    pub spellings: BTreeMap<ServerId, Spelling>,
     /// Holds snapshots and epochs.
     pub data_dir: PathBuf,
     /// Holds the transaction log.
     pub log_dir: PathBuf,
     /// The `digest` identity, `user:hash`, that no ACL restricts.
     pub super_digest: Option<String>,
-    /// Lets anyone take a backup although there is a superuser, as `zabra dev` does.
+    /// Lets anyone take a backup, and operate the ensemble, although there is a superuser, as `zabra dev` does.
     pub is_backup_open: bool,
     pub timing: Timing,
     pub limits: Limits,
     pub storage: StorageConfig,
     /// The counter of each epoch's first zxid. Tests raise it to reach the counter's end.
     pub first_counter: u32,
+    /// The newest version that it supports. Tests lower it to stand in for an earlier release.
+    pub supports: Version,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberConfig {
     pub id: ServerId,
     pub peer_address: String,
-    /// Where clients reach it; only reported, in the status.
+    /// Where clients reach it.
     pub client_address: Option<String>,
     /// An observer replicates and serves, and never counts toward a majority.
     pub is_voter: bool,
@@ -134,6 +144,8 @@ impl ServerConfig {
         Self {
             id,
             members,
+            is_joining: false,
+            spellings: BTreeMap::new(),
             log_dir: data_dir.clone(),
             data_dir,
             super_digest: None,
@@ -142,6 +154,7 @@ impl ServerConfig {
             limits: Limits::default(),
             storage: StorageConfig::default(),
             first_counter: 1,
+            supports: Version::NEWEST,
         }
     }
 
@@ -158,33 +171,29 @@ impl ServerConfig {
         if !ids.contains(&self.id) {
             return Err(ConfigError::NotAMember(self.id));
         }
-        if self.voters() == 0 {
+        if !self.members.iter().any(|member| member.is_voter) {
             return Err(ConfigError::NoVoters);
         }
         self.timing.validate()
     }
 
-    pub fn voters(&self) -> usize {
-        self.members.iter().filter(|member| member.is_voter).count()
+    /// The members as these settings list them.
+    pub fn listed_members(&self) -> Members {
+        let list = self.members.iter().map(|member| MemberRecord {
+            id: member.id,
+            peer_address: member.peer_address.clone(),
+            client_address: member.client_address.clone(),
+            spelling: self.spellings.get(&member.id).cloned(),
+            is_voter: member.is_voter,
+            ..MemberRecord::default()
+        });
+        Members { list: list.collect(), ..Members::default() }
     }
 
-    pub fn is_voter(&self, id: ServerId) -> bool {
-        self.members.iter().any(|member| member.id == id && member.is_voter)
-    }
-
-    /// The other servers.
-    pub fn peers(&self) -> impl Iterator<Item = &MemberConfig> {
-        self.members.iter().filter(|member| member.id != self.id)
-    }
-
-    /// The highest value that a majority of voters has reached. Rule: votes, epochs, commits and
-    /// rounds all count through this one function.
-    pub fn reached_by_majority<T: Ord + Copy>(&self, reached: impl Fn(ServerId) -> T) -> T {
-        let values =
-            || self.members.iter().filter(|member| member.is_voter).map(|voter| reached(voter.id));
-        let has_majority =
-            |value: &T| values().filter(|other| other >= value).count() > self.voters() / 2;
-        values().filter(has_majority).max().expect("the lowest value has every voter")
+    /// Where there is a superuser, backups and orders are theirs alone.
+    pub(super) fn require_operator(&self, credentials: &Credentials) -> Result<(), Code> {
+        let is_open = self.super_digest.is_none() || self.is_backup_open;
+        (is_open || credentials.is_super).then_some(()).ok_or(Code::Denied)
     }
 }
 

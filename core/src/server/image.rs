@@ -13,15 +13,15 @@ use super::state::access::store;
 use super::state::entry::ClusterId;
 use super::state::session::Session;
 use super::state::snapshot::CHUNK_BYTES;
-use super::state::tree::{BUILT_IN, Tree};
+use super::state::tree::{BUILT_IN, CONFIG_NODE, Tree};
 pub use super::state::znode::Life;
 use super::state::znode::{Counters, Znode, mix};
 use super::storage::disk::Directories;
 use super::storage::format::Flaw;
 use super::storage::meta::{META_FILE, Meta};
 use super::storage::snapshot_file::read_snapshot;
-use super::storage::{Job, OpenError, Storage};
-use crate::{Acl, Epoch, SessionId, Zxid, path};
+use super::storage::{Job, OpenError, Recovered, Storage};
+use crate::{Acl, Epoch, SessionId, Version, Zxid, path};
 
 /// The source may have gone on for many epochs after the image was taken. Starting far ahead
 /// of it keeps fencing tokens rising.
@@ -67,6 +67,7 @@ pub struct Summary {
     pub sessions: u64,
     pub data_bytes: u64,
     pub digest: u64,
+    pub version: Version,
 }
 
 #[derive(Default)]
@@ -87,6 +88,27 @@ impl Image {
         let state = read.unwrap_or_else(|error| Err(Flaw::Damaged(error.to_string())));
         let state = state.map_err(|flaw| OpenError::Unreadable { file: file.to_owned(), flaw })?;
         Ok(Self { state, added: Vec::new() })
+    }
+
+    /// Reads a stopped server's files, and changes nothing.
+    ///
+    /// The end of its log counts too, though it was not known to be committed: the servers that
+    /// knew may be the ones that were lost.
+    pub fn from_server_files(data_dir: &Path, log_dir: &Path) -> Result<Self, ImageError> {
+        if let Some(dir) = [data_dir, log_dir].into_iter().find(|dir| !dir.is_dir()) {
+            return Err(OpenError::NoData { dir: dir.to_owned() }.into());
+        }
+        let Recovered { mut state, mut history, .. } =
+            Storage::read(Directories::lock(data_dir, log_dir)?)?;
+        while let Some(entry) = history.take_unapplied(history.last()) {
+            state.apply(entry, &mut Vec::new());
+        }
+        Ok(Self { state, added: Vec::new() })
+    }
+
+    /// What was read, as the chunks of a backup.
+    pub fn chunks(&self) -> impl Iterator<Item = Bytes> + use<> {
+        self.state.freeze(CHUNK_BYTES)
     }
 
     /// Nodes may come in any order.
@@ -116,6 +138,7 @@ impl Image {
             sessions: sessions.len() as u64,
             data_bytes,
             digest: self.state.digest(),
+            version: self.state.version,
         }
     }
 
@@ -128,6 +151,13 @@ impl Image {
         let epoch = Epoch(epoch.ok_or(ImageError::EpochExhausted(old_epoch))?);
         self.state.cluster = Some(ClusterId(mix([self.state.digest(), self.state.zxid.0])));
         self.state.zxid = Zxid::new(epoch, 0);
+        // Rule: a new ensemble takes its members from its settings, and never calls the old ones.
+        self.state.members = None;
+        let tree = &self.state.tree;
+        if let Some(slot) = tree.find(CONFIG_NODE).filter(|slot| !tree.at(*slot).value().is_empty())
+        {
+            self.state.tree.modify(slot, |node| node.data = Some(Bytes::new()).into());
+        }
         for session in self.state.sessions.values_mut() {
             *session = Arc::new(Session::new(session.id, None, session.timeout_ms, false));
         }
@@ -145,9 +175,11 @@ impl Image {
             accepted_epoch: epoch,
             current_epoch: epoch,
             lineage: 1,
+            version: self.state.version,
+            is_founder: true,
             ..Meta::default()
         };
-        let chunks = self.state.freeze(CHUNK_BYTES).enumerate();
+        let chunks = self.chunks().enumerate();
         let jobs = chunks.map(|(index, chunk)| Job::Receive { chunk, is_first: index == 0 });
         storage
             .perform(jobs.chain([Job::Install { zxid: self.state.zxid, meta }]))

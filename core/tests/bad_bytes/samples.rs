@@ -13,7 +13,7 @@ use zabra_core::protocol::{
 use zabra_core::server::replica::message::{Message, ToLeader, ToLearner};
 use zabra_core::server::state::access::Credentials;
 use zabra_core::server::state::entry::{Attach, ClusterId, Entry, Txn, Write};
-use zabra_core::server::state::{Applied, RULES, State};
+use zabra_core::server::state::{Applied, State};
 use zabra_core::{Acl, Condition, Epoch, Identity, Permissions, ServerId, SessionId, Zxid};
 
 use super::targets::{segment_of, snapshot_of};
@@ -68,7 +68,10 @@ pub fn history(random: &mut Rng, length: u32) -> Vec<Entry> {
     for counter in 1..=length {
         let live = random.choice(state.sessions.values().collect::<Vec<_>>());
         let txn = match (live, random.u8(..30)) {
-            _ if counter == 1 => Txn::Begin { cluster: ClusterId(random.u64(..)), rules: RULES },
+            _ if counter == 1 => Txn::Begin {
+                cluster: ClusterId(random.u64(..)),
+                version: zabra_core::Version::FIRST,
+            },
             (None, _) | (_, 0 | 1) => Txn::Attach(Attach {
                 origin: ServerId(number(random)),
                 ticket: 0,

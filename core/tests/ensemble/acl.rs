@@ -73,7 +73,8 @@ async fn an_unusable_acl_is_refused() {
     let too_many = (0..129).flat_map(|host| of("ip", &format!("10.0.0.{host}"))).collect();
     for acl in [
         vec![],
-        of("sasl", "alice"),
+        of("sasl", ""),
+        of("kerberos", "alice"),
         of("world", "everyone"),
         of("digest", "no-colon"),
         of("ip", "10.0.0.0/33"),

@@ -11,4 +11,5 @@ mod storage;
 mod support;
 mod tree;
 mod trust;
+mod versions;
 mod watches;

@@ -99,7 +99,7 @@ impl Raw {
     }
 
     pub async fn resume(address: &str, welcome: &Welcome) -> Self {
-        let &Welcome { session, password, timeout_ms } = welcome;
+        let &Welcome { session, password, timeout_ms, .. } = welcome;
         Self::greet(address, Hello::Resume { session, password, timeout_ms }).await
     }
 

@@ -107,7 +107,12 @@ fn what_clients_send_keeps_its_meaning() {
 
 #[test]
 fn what_servers_send_keeps_its_meaning() {
-    let welcome = Welcome { session: SessionId(7), password: [9; 16], timeout_ms: 4000 };
+    let welcome = Welcome {
+        session: SessionId(7),
+        password: [9; 16],
+        timeout_ms: 4000,
+        ..Welcome::default()
+    };
     assert_eq!(read::<Response>("welcome"), Response::Welcome(welcome));
     assert_eq!(read::<Response>("pong"), Response::Pong { id: 300 });
     assert_eq!(read::<Response>("expired"), Response::Farewell(Farewell::Expired));
@@ -165,7 +170,7 @@ fn what_peers_send_keeps_its_meaning() {
         ),
         ("peer-ack", "Up { attempt: 5, message: Ack(0x9) }"),
         ("peer-confirm", "Confirm { id: 6, sessions: [0x7] }"),
-        ("peer-new-epoch", "NewEpoch { epoch: 3, is_established: true }"),
+        ("peer-new-epoch", "NewEpoch { epoch: 3, is_established: true, joined: 0x0 }"),
         ("peer-commit", "Down { attempt: 5, message: Commit { zxid: 0x9, digest: Some(8) } }"),
     ] {
         let message = format!("{:?}", read::<Message>(name));

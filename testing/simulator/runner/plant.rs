@@ -43,13 +43,14 @@ fn build(plants: &[Plant]) -> Result<PathBuf> {
         fs::write(copy.join(file), text)?;
     }
     let status = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args("build --release --package zabra-simulator --example simulate".split(' '))
+        .args("build --profile simulation --package zabra-simulator --example simulate".split(' '))
         .current_dir(&copy)
         .env_remove("CARGO")
         .env("CARGO_TARGET_DIR", copy.join("target"))
+        .env("CARGO_BUILD_BUILD_DIR", copy.join("target"))
         .status()?;
     ensure!(status.success(), "the edited copy does not build; correct the plant at fault");
-    Ok(copy.join("target/release/examples/simulate"))
+    Ok(copy.join("target/simulation/examples/simulate"))
 }
 
 /// The first seed that fails, and why.

@@ -209,6 +209,15 @@ impl Disk {
         Some(name.clone())
     }
 
+    /// Whether any file's content is as `is_wanted` says.
+    pub fn has_file(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+        let Device { folders, files, .. } = &*self.device();
+        folders
+            .iter()
+            .flat_map(|names| names.cached.values())
+            .any(|it| is_wanted(&files[*it].cached))
+    }
+
     pub fn wipe(&self, folder: Folder) {
         self.device().folders[folder as usize] = Names::default();
     }

@@ -17,7 +17,7 @@ use std::sync::Once;
 
 pub use disk::{Folder, Trip};
 pub use reach::{Path, Reach};
-pub use shape::Shape;
+pub use shape::{Shape, peer_address};
 pub use time::{MILLISECOND, Micros, SECOND};
 pub use world::{Fault, World};
 
@@ -61,7 +61,7 @@ fn explain_panics() {
             if let Some(seed) = RUNNING.take() {
                 eprintln!(
                     "seed {seed} failed; replay it with:\n  \
-                     cargo run --release -p zabra-simulator --example simulate -- replay {seed}"
+                     cargo run --profile simulation -p zabra-simulator --example simulate -- replay {seed}"
                 );
             }
         }));

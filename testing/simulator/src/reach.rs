@@ -49,6 +49,22 @@ paths! {
     WatchFired: "a watch fired",
     WatchCaughtUp: "a restored watch reported what it had missed",
     WatchResynced: "a restored watch asked for a fresh read",
+    Denied: "an ACL refused a write",
+    ContainerReaped: "an empty container was deleted",
+    TtlReaped: "a node outlived its time to live",
+    LedOlder: "a server of the first release followed a newer one",
+    LedNewer: "a server of the first release led a newer one",
+    SwappedBack: "the first release opened a newer one's files",
+    Upgraded: "the version was raised",
+    TooOld: "a release that was too old stopped",
+    Declined: "an order was refused",
+    HandedOver: "a chosen server took the lead",
+    MembersProposed: "a list of members was proposed",
+    MemberAdded: "a member was added",
+    VoteGiven: "a member became a voter",
+    VoteTaken: "a voter lost its vote",
+    AllReplaced: "no founder was left among the voters",
+    Dismissed: "a removed server stopped",
     LastingFault: "progress resumed with faults left around a majority",
 }
 
@@ -76,6 +92,10 @@ impl Reach {
     /// Adds another run's counts.
     pub fn merge(&mut self, other: &Self) {
         self.0.iter_mut().zip(other.0).for_each(|(total, count)| *total += count);
+    }
+
+    pub(crate) fn note_if(&mut self, is_taken: bool, path: Path) {
+        self.0[path as usize] += u64::from(is_taken);
     }
 
     pub(crate) fn note(&mut self, path: Path) {

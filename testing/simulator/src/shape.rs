@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use zabra_core::ServerId;
 use zabra_core::server::{MemberConfig, ServerConfig};
+use zabra_core::{ServerId, Version};
 
 use crate::time::{MILLISECOND, Micros, SECOND, span};
 
@@ -17,6 +17,10 @@ pub struct Shape {
     pub voters: usize,
     /// Servers that never count.
     pub observers: usize,
+    /// Further ids, for members that may be added.
+    pub spares: usize,
+    /// How many of the servers begin on the first release.
+    pub old_servers: usize,
     /// Each has one session at a time.
     pub clients: usize,
     /// The longest that a message takes when nothing is wrong.
@@ -53,6 +57,8 @@ impl Shape {
             seed,
             voters,
             observers,
+            spares: 0,
+            old_servers: 0,
             clients: 2,
             latency: 2 * MILLISECOND,
             disk_latency: 4 * MILLISECOND,
@@ -72,7 +78,10 @@ impl Shape {
     pub fn random(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(!seed);
         let voters = [1, 3, 3, 3, 3, 3, 5, 5][rng.usize(..8)];
+        let observers = [0, 0, 0, 1, 1, 2][rng.usize(..6)];
         Self {
+            spares: rng.usize(..=2),
+            old_servers: if rng.u8(..4) == 0 { rng.usize(1..=voters + observers) } else { 0 },
             clients: rng.usize(2..=3),
             latency: span(rng, 200, 30 * MILLISECOND),
             disk_latency: span(rng, 500, 60 * MILLISECOND),
@@ -83,11 +92,11 @@ impl Shape {
             snapshot_bytes: 512 << rng.u32(..5),
             history_bytes: [0, 1 << 10, 4 << 10, 1 << 20][rng.usize(..4)],
             first_counter: if rng.u8(..8) == 0 { u32::MAX - rng.u32(30..80) } else { 1 },
-            ..Self::plain(seed, voters, [0, 0, 0, 1, 1, 2][rng.usize(..6)])
+            ..Self::plain(seed, voters, observers)
         }
     }
 
-    /// Voters and observers.
+    /// The founders: voters and observers.
     pub fn servers(&self) -> usize {
         self.voters + self.observers
     }
@@ -95,12 +104,16 @@ impl Shape {
     pub(crate) fn config(&self, server: usize) -> ServerConfig {
         let member = |index| MemberConfig {
             id: ServerId(index as u64),
-            peer_address: format!("server-{index}"),
+            peer_address: peer_address(ServerId(index as u64)),
             client_address: None,
             is_voter: index < self.voters,
         };
         let members = (0..self.servers()).map(member).collect();
         let mut config = ServerConfig::new(ServerId(server as u64), members, "data".into());
+        if server < self.old_servers {
+            config.supports = Version::FIRST;
+        }
+        config.timing.reap_interval = Duration::from_millis(400);
         config.first_counter = self.first_counter;
         config.timing.heartbeat = Duration::from_millis(100);
         config.timing.failure_timeout = Duration::from_micros(self.failure_timeout);
@@ -110,7 +123,15 @@ impl Shape {
         config.storage.segment_bytes = self.segment_bytes;
         config.storage.snapshot_bytes = self.snapshot_bytes;
         config.storage.history_bytes = self.history_bytes;
-        config.validate().expect("a shape's settings are valid");
+        assert!(
+            server >= self.servers() || config.validate().is_ok(),
+            "a shape's settings are valid"
+        );
         config
     }
+}
+
+/// The address of a server.
+pub fn peer_address(id: ServerId) -> String {
+    format!("server-{id}:2888")
 }

@@ -9,7 +9,7 @@ use zabra_quic::Security;
 use zabra_quic::server::PortOptions;
 
 use crate::member::{Member, ReservedPort};
-use crate::{Cable, Ensemble};
+use crate::{Cable, Ensemble, eventually};
 
 const MIN_SESSION_TIMEOUT: Duration = Duration::from_millis(300);
 /// Tests share their machine with compilers, and should see few elections that they did not cause.
@@ -67,6 +67,12 @@ impl EnsembleBuilder {
         for id in ensemble.servers() {
             ensemble.restart(id).await;
         }
+        ensemble.settle().await;
+        let has_founded = async || {
+            let status = ensemble.status(ensemble.leader().await).await;
+            !status.is_upgrade_unfinished()
+        };
+        eventually("the new ensemble takes its version", has_founded).await;
         ensemble.settle().await;
         ensemble
     }

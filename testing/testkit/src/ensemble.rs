@@ -111,12 +111,14 @@ impl Ensemble {
         (connect(builder.session_timeout(session_timeout)).await, cable)
     }
 
-    /// Settings for a client of `addresses` that runs through `cable`.
+    /// Settings for a client that reaches only `addresses`, through `cable`.
     pub fn builder_through(&self, cable: &Cable, addresses: &str) -> ClientBuilder {
-        let cable = cable.clone();
+        let (cable, allowed) = (cable.clone(), addresses.to_owned());
         let transport = WiredTransport {
             inner: Arc::new(self.quic.clone()),
-            cable_to: Box::new(move |_| cable.clone()),
+            cable_to: Box::new(move |address| {
+                allowed.split([',', '/']).any(|it| it.trim() == address).then(|| cable.clone())
+            }),
             welcomes: Some(self.welcomes.clone()),
         };
         ClientBuilder::new(Arc::new(transport), addresses).connect_timeout(PATIENCE)
@@ -267,7 +269,7 @@ impl Ensemble {
         let (reader, writer) = connection.open().await?;
         let mut reader = FrameReader::new(reader, MAX_RESPONSE_FRAME_BYTES);
         let mut writer = FrameWriter::new(writer);
-        let &Welcome { session, password, timeout_ms } = welcome;
+        let &Welcome { session, password, timeout_ms, .. } = welcome;
         writer.push(&Hello::Resume { session, password, timeout_ms });
         writer.push(&Request::Close);
         writer.flush().await?;

@@ -140,7 +140,9 @@ impl Launch {
         let mut network = ports.network();
         network.peer_transport = Arc::new(WiredTransport {
             inner: network.peer_transport,
-            cable_to: Box::new(move |address| cables.get(address).cloned().unwrap_or_default()),
+            cable_to: Box::new(move |address| {
+                Some(cables.get(address).cloned().unwrap_or_default())
+            }),
             welcomes: None,
         });
         Ok((Server::start(config, network).await?, ports))

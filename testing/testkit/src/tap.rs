@@ -25,9 +25,12 @@ impl Tap {
     pub fn count_requests(&mut self, bytes: &[u8]) -> u64 {
         let mut requests = 0;
         self.split(bytes, |index, frame| {
-            let is_ping = frame.len() <= MAX_PING_BYTES
-                && matches!(Request::from_cbor(frame), Ok(Request::Ping { .. }));
-            requests += u64::from(index > 0 && !is_ping);
+            let is_upkeep = frame.len() <= MAX_PING_BYTES
+                && matches!(
+                    Request::from_cbor(frame),
+                    Ok(Request::Ping { .. } | Request::FollowMembers)
+                );
+            requests += u64::from(index > 0 && !is_upkeep);
         });
         requests
     }

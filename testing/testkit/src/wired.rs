@@ -14,9 +14,12 @@ use zabra_core::transport::{Connection, Reader, Transport, Writer};
 use crate::cable::{Cable, Direction};
 use crate::tap::{Tap, Welcomes};
 
+type CableTo = dyn Fn(&str) -> Option<Cable> + Send + Sync;
+
 pub(crate) struct WiredTransport {
     pub inner: Arc<dyn Transport>,
-    pub cable_to: Box<dyn Fn(&str) -> Cable + Send + Sync>,
+    /// `None` for an address that it may not dial.
+    pub cable_to: Box<CableTo>,
     /// Set for a client, whose frames are then tapped.
     pub welcomes: Option<Welcomes>,
 }
@@ -24,7 +27,8 @@ pub(crate) struct WiredTransport {
 #[async_trait]
 impl Transport for WiredTransport {
     async fn connect(&self, address: &str) -> io::Result<Box<dyn Connection>> {
-        let cable = (self.cable_to)(address);
+        let cable =
+            (self.cable_to)(address).ok_or_else(|| io::Error::other("no cable leads there"))?;
         cable.opened(Direction::Both).await;
         let inner = Held::new(Arc::from(self.inner.connect(address).await?), &cable);
         Ok(Box::new(WiredConnection { inner, welcomes: self.welcomes.clone() }))

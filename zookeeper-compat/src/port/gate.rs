@@ -74,8 +74,10 @@ impl<'a> Gate<'a> {
 
     /// Whether `packet` must go through [`Gate::handle`], once all before it are submitted.
     pub fn stops(&self, packet: &[u8]) -> bool {
-        let is_sasl = || packet.get(4..8) == Some(&Opcode::SASL.0.to_be_bytes());
-        self.deadline.is_some() || self.port.sasl.is_some() && is_sasl()
+        let is = |opcode: Opcode| packet.get(4..8) == Some(&opcode.0.to_be_bytes());
+        self.deadline.is_some()
+            || self.port.sasl.is_some() && is(Opcode::SASL)
+            || self.port.config.allows_reconfig && is(Opcode::RECONFIG)
     }
 
     pub async fn handle(
@@ -90,6 +92,9 @@ impl<'a> Gate<'a> {
             Opcode::SASL if self.port.sasl.is_some() => {
                 let token = body.buffer()?.unwrap_or_default();
                 return self.sasl(xid, token, batch, submitter).await;
+            }
+            Opcode::RECONFIG if self.deadline.is_none() => {
+                return Ok(batch.push_reconfig(xid, &mut body));
             }
             Opcode::AUTH => {
                 let (_kind, scheme) = (body.int()?, body.string()?);

@@ -30,9 +30,10 @@ pub struct PortConfig {
     pub whitelist: Whitelist,
     /// The `tickTime` that `conf` reports.
     pub tick: Duration,
-    /// The content of `/zookeeper/config`, and the membership that `conf` reports. Clients such
-    /// as Curator connect to the client addresses that they find in it.
+    /// The content of `/zookeeper/config` until the ensemble stores its members.
     pub membership: String,
+    /// Whether clients may change the members.
+    pub allows_reconfig: bool,
     /// Whether clients may do without TLS.
     pub allows_plain_text: bool,
     /// A further address, which takes only TLS.
@@ -54,6 +55,7 @@ impl Default for PortConfig {
             whitelist: Whitelist::default(),
             tick: Duration::from_secs(3),
             membership: String::new(),
+            allows_reconfig: false,
             allows_plain_text: true,
             secure_listen: None,
             sasl: SaslConfig::default(),

@@ -243,7 +243,7 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
                 }
                 _ => return Err(farewell.into()),
             },
-            Response::Welcome(_) | Response::Status(_) => Next::Continue,
+            Response::Welcome(_) | Response::Status(_) | Response::Members { .. } => Next::Continue,
         })
     }
 

@@ -73,6 +73,10 @@ pub enum Fault {
     Unimplemented = -6,
     /// A path, flag or size is not allowed.
     BadArguments = -8,
+    /// No majority of the new members can be reached.
+    NewConfigNoQuorum = -13,
+    /// Another change of members is under way.
+    ReconfigInProgress = -14,
     /// The node or its parent is missing.
     NoNode = -101,
     /// The ACL forbids it.
@@ -91,7 +95,7 @@ pub enum Fault {
     AuthFailed = -115,
     /// There is no such watch.
     NoWatcher = -121,
-    /// Membership is static.
+    /// The settings, or the ensemble's version, allow no `reconfig`.
     ReconfigDisabled = -123,
     /// The server serves only clients that have logged in.
     LoginRequired = -124,
@@ -107,8 +111,10 @@ impl From<Code> for Fault {
             Code::NotEmpty => Self::NotEmpty,
             Code::ConditionFailed => Self::BadVersion,
             Code::EphemeralParent => Self::NoChildrenForEphemerals,
+            Code::NoMajority => Self::NewConfigNoQuorum,
+            Code::ChangeUnderWay => Self::ReconfigInProgress,
             Code::Denied => Self::NoAuth,
-            Code::BadAcl => Self::InvalidAcl,
+            Code::BadAcl | Code::NeedsUpgrade => Self::InvalidAcl,
             Code::BadPath | Code::BadTtl | Code::TooLarge | Code::BadRequest => Self::BadArguments,
             Code::Full | Code::TooManyWatches => Self::QuotaExceeded,
             _ => Self::SystemError,

@@ -39,7 +39,7 @@ impl Connect {
 
     /// The answer: a session, or with `None` the news that the one asked for has ended.
     pub fn answer(&self, welcome: Option<&Welcome>) -> Vec<u8> {
-        let ended = Welcome { session: SessionId(0), password: Password::default(), timeout_ms: 0 };
+        let ended = Welcome::default();
         let welcome = welcome.unwrap_or(&ended);
         let mut packet = Vec::new();
         Writer::new(&mut packet).frame(|out| {

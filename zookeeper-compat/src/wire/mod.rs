@@ -6,6 +6,7 @@
 
 mod codes;
 mod connect;
+mod reconfig;
 mod request;
 mod response;
 #[cfg(test)]

@@ -36,7 +36,7 @@ impl Awaited {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
     Plain,
-    /// A read of the config node, whose content is not in the tree.
+    /// A read of the config node, which has a `Stat` of its own.
     Config,
     /// The answer is this error, and the request only holds its place.
     Failure(Fault),
@@ -74,6 +74,17 @@ impl Batch {
     /// Makes room for `packets` ordinary packets.
     pub fn with_capacity(packets: usize) -> Self {
         Self { requests: Vec::with_capacity(packets), awaited: Vec::with_capacity(packets) }
+    }
+
+    /// Adds a `reconfig`, on a port that allows it. `body` follows the packet's header.
+    pub fn push_reconfig(&mut self, xid: i32, body: &mut Reader) -> Next {
+        let (request, shape) = match super::reconfig::order(body) {
+            Ok(order) => (Request::Order(order), Shape::Config),
+            Err(fault) => (Request::read(Query::Nothing), Shape::Failure(fault)),
+        };
+        self.requests.push(request);
+        self.awaited.push(Awaited { xid, opcode: Opcode::RECONFIG, shape });
+        Next::Continue
     }
 
     /// Adds what `packet` asks for.

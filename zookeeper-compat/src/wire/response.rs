@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use zabra_core::protocol::{Part, Reply};
+use zabra_core::protocol::{Code, Part, Reply};
 use zabra_core::{Event, EventKind, Identity, Node, Outcome, Page, Stat, Zxid};
 
 use super::request::Shape;
@@ -24,7 +24,7 @@ pub struct Encoder<'a> {
     pub packets: u64,
     /// The zxid of the last reply.
     pub zxid: Zxid,
-    /// The content of the config node.
+    /// The content of the config node, while the tree has none.
     config: &'a str,
     /// The first refusal among the fragments of the packet being answered.
     fragment_fault: Option<Fault>,
@@ -99,7 +99,12 @@ fn fault_of(awaited: &Awaited, reply: &Reply) -> Option<Fault> {
         (Shape::Failure(fault), _) => Some(*fault),
         (Shape::Steps(steps), _) if !steps.is_empty() => None,
         (_, Reply::Refused { .. }) if awaited.opcode == Opcode::AUTH => Some(Fault::AuthFailed),
-        (_, Reply::Refused { code, .. }) => Some(Fault::from(*code)),
+        (_, Reply::Refused { code: Code::NeedsUpgrade, .. })
+            if awaited.opcode == Opcode::RECONFIG =>
+        {
+            Some(Fault::ReconfigDisabled)
+        }
+        (_, Reply::Refused { code, .. } | Reply::Declined { code, .. }) => Some(Fault::from(*code)),
         (_, Reply::Stat(None)) => Some(Fault::NoNode),
         (_, Reply::Count(0)) if is_about_watches => Some(Fault::NoWatcher),
         _ => None,
@@ -198,14 +203,16 @@ fn client_info(out: &mut Writer, identity: &Identity) {
 }
 
 fn node(out: &mut Writer, node: &Node, config: Option<&str>) {
+    let text = config.filter(|_| node.data.is_empty()).map(str::as_bytes);
     let stored = (!node.is_null).then_some(&node.data[..]);
-    stat(out.buffer(config.map(str::as_bytes).or(stored)), &node.stat, config);
+    stat(out.buffer(text.or(stored)), &node.stat, config);
 }
 
 /// `config` is the content of the config node, if this is its `Stat`.
 fn stat(out: &mut Writer, stat: &Stat, config: Option<&str>) {
     let (version, aversion, data_length) = match config {
         None => (low_bits(stat.version), low_bits(stat.aversion), stat.data_length),
+        Some(_) if stat.data_length > 0 => (-1, -1, stat.data_length),
         Some("") => (0, -1, 0),
         Some(config) => (-1, -1, config.len() as u64),
     };

@@ -16,13 +16,14 @@ use std::time::Duration;
 use zabra_core::ServerId;
 
 use self::properties::{Properties, ReadFile, Setting, read_text};
-use self::server_line::{ANY_HOST, Address, ServerLine, parse_host, parse_port};
 pub use self::tls::ZooTls;
 use crate::{PortConfig, Whitelist};
+pub(crate) use server_line::ServerLine;
+use server_line::{ANY_HOST, Address, parse_host, parse_port};
 
 const DEFAULT_MAX_CLIENT_CNXNS: usize = 60;
 
-/// The version of ZooKeeper's first configuration. With static membership there is no second.
+/// The version of ZooKeeper's first configuration.
 const CONFIG_VERSION: &str = "version=100000000";
 
 type Result<T> = std::result::Result<T, ZooCfgError>;
@@ -69,6 +70,8 @@ pub struct ZooServer {
     pub peer_address: String,
     /// Where clients reach it, if the file tells.
     pub client_address: Option<String>,
+    /// Its addresses as the line gives them.
+    pub spelling: zabra_core::protocol::Spelling,
     /// False for an observer.
     pub is_voter: bool,
 }
@@ -311,12 +314,14 @@ fn server(line: &ServerLine, own_client: Option<&Address>) -> ZooServer {
         peer_address: line.peer.to_string(),
         client_address: client.map(|client| client.to_string()),
         is_voter: line.is_voter,
+        spelling: line.spelling(),
     }
 }
 
 fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortConfig> {
     let mut port = PortConfig::default();
     logins::take(file, &mut port)?;
+    port.allows_reconfig = file.take_flag("reconfigEnabled")?;
     port.tick = file.take_millis("tickTime")?.unwrap_or(port.tick);
     port.max_connections_per_address =
         take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;

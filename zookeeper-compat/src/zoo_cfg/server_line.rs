@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use zabra_core::ServerId;
+use zabra_core::protocol::Spelling;
 
 use super::ZooCfgError;
 use super::properties::Setting;
@@ -15,7 +16,7 @@ const FORM: &str = "HOST:PORT:PORT, then optionally `:observer` and `;CLIENT_POR
 
 /// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Address {
+pub(crate) struct Address {
     /// An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
@@ -37,7 +38,7 @@ impl fmt::Display for Address {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct ServerLine {
+pub(crate) struct ServerLine {
     pub id: ServerId,
     pub peer: Address,
     /// Only repeated in the config node: zabra elects over the peer port.
@@ -48,7 +49,7 @@ pub(super) struct ServerLine {
 
 impl ServerLine {
     /// `id` is what follows `server.` in the key.
-    pub fn parse(id: &str, setting: &Setting) -> Result<Self, ZooCfgError> {
+    pub(super) fn parse(id: &str, setting: &Setting) -> Result<Self, ZooCfgError> {
         let id = id.parse().map_err(|_| setting.refuse("must end in the server's number"))?;
         if setting.value.contains('|') {
             return Err(setting.refuse("has several addresses; keep one, as zabra uses only one"));
@@ -56,7 +57,12 @@ impl ServerLine {
         Self::parse_value(ServerId(id), &setting.value).ok_or_else(|| setting.expected(FORM))
     }
 
-    fn parse_value(id: ServerId, value: &str) -> Option<Self> {
+    pub fn spelling(&self) -> Spelling {
+        let peer = format!("{}:{}", self.peer, self.election_port);
+        Spelling { peer, client: self.client.as_ref().map(Address::to_string) }
+    }
+
+    pub fn parse_value(id: ServerId, value: &str) -> Option<Self> {
         let (server, client) = value.split_once(';').unwrap_or((value, ""));
         let (host, rest) = split_host(server)?;
         let (peer_port, election_port, role) = match rest.split(':').collect::<Vec<_>>()[..] {

@@ -20,6 +20,8 @@ pub struct Election {
     resend_at: Duration,
     follow_after: Duration,
     stand_after: Duration,
+    /// The last leader's chosen successor, and until when this server lets it stand alone.
+    makes_way: Option<(ServerId, Duration)>,
 }
 
 impl Election {
@@ -37,6 +39,14 @@ impl Election {
             resend_at: local.now,
             follow_after,
             stand_after,
+            makes_way: None,
+        }
+    }
+
+    /// Lets a leader's chosen successor stand first.
+    pub fn make_way(&mut self, local: &Local, successor: ServerId) {
+        if successor != local.config.id {
+            self.makes_way = Some((successor, local.now + local.config.timing.failure_timeout * 2));
         }
     }
 
@@ -49,6 +59,7 @@ impl Election {
 
     pub fn forget(&mut self, peer: ServerId) {
         self.ballots.remove(&peer);
+        self.makes_way.take_if(|(successor, _)| *successor == peer);
     }
 
     /// Makes the next step repeat this server's ballot.
@@ -84,11 +95,10 @@ impl Election {
         }
         let (me, rank, may_vote) = (local.config.id, local.store.rank(), local.may_vote());
         // Rule: nobody backs a candidate whose log is staler than its own.
-        let could_back_me =
-            |id| id == me || self.voter(id, me).is_some_and(|(theirs, _)| theirs <= rank);
-        let is_standing = may_vote
+        let is_standing = local.may_stand()
             && local.now >= self.stand_after
-            && local.config.reached_by_majority(could_back_me);
+            && self.makes_way.is_none_or(|(_, until)| local.now >= until)
+            && self.is_majority(local, |theirs, _| theirs <= rank);
         let rival = |&id: &ServerId| {
             let (theirs, vote) = self.voter(id, me)?;
             (may_vote && vote.is_standing && theirs >= rank).then_some((theirs, id))
@@ -96,13 +106,8 @@ impl Election {
         let best =
             self.ballots.keys().filter_map(rival).chain(is_standing.then_some((rank, me))).max();
         let (candidate, round) = (best.map(|(_, id)| id), local.heard.election_round);
-        let backs_me = |id| {
-            id == me
-                || self
-                    .voter(id, me)
-                    .is_some_and(|(_, vote)| (vote.candidate, vote.round) == (Some(me), round))
-        };
-        if candidate == Some(me) && local.config.reached_by_majority(backs_me) {
+        let backs_me = |_, vote: &Vote| (vote.candidate, vote.round) == (Some(me), round);
+        if candidate == Some(me) && self.is_majority(local, backs_me) {
             return Err(Transition::Lead);
         }
         let is_looking = |(id, (ballot, _)): (&ServerId, &(Ballot, _))| {
@@ -114,6 +119,21 @@ impl Election {
             is_standing,
             candidate,
             hears: self.ballots.iter().filter_map(is_looking).collect(),
+        })
+    }
+
+    /// Rule: a ballot counts only from a voter of this server's own list. It does not count from a
+    /// former member with that id, nor from a release that cannot hold this server's log.
+    fn is_majority(&self, local: &Local, agrees: impl Fn(Rank, &Vote) -> bool) -> bool {
+        let me = local.config.id;
+        local.store.members().reached_by_majority(|member| {
+            let is_that_member = self.ballots.get(&member.id).is_some_and(|(ballot, _)| {
+                ballot.standing.joined.unwrap_or_default() == member.joined
+            });
+            member.id == me
+                || is_that_member
+                    && local.supported_by(member.id) >= Some(local.store.version())
+                    && self.voter(member.id, me).is_some_and(|(rank, vote)| agrees(rank, vote))
         })
     }
 

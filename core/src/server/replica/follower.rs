@@ -10,10 +10,12 @@ use super::local::Local;
 use super::message::{Join, Message, ToLeader, ToLearner};
 use super::{Halt, Transition};
 use crate::protocol::codec::Cbor;
+use crate::protocol::{Code, Order, Reply};
 use crate::server::state::entry::{Entry, Txn};
 use crate::server::state::snapshot::Decoder;
 use crate::server::storage::Job;
-use crate::{Epoch, ServerId, Zxid};
+use crate::server::storage::format::Flaw;
+use crate::{Epoch, ServerId, Version, Zxid};
 
 /// Forwarded requests are cut into frames of about this size.
 const FORWARD_BYTES: usize = 1 << 20;
@@ -60,6 +62,7 @@ impl Follower {
                 local.store.history.epoch_ends(local.store.state.zxid)
             },
             may_vote: local.may_vote(),
+            standing: local.store.standing(),
         };
         follower.send(local, ToLeader::Join(join));
         follower
@@ -89,8 +92,13 @@ impl Follower {
                     self.send(local, ToLeader::KeepAlive(sessions));
                 }
             }
-            (Stage::Joining, ToLearner::NewEpoch { epoch, is_established }) => {
-                self.promise(local, epoch, is_established)?
+            (_, ToLearner::MakeWay { to }) => return Err(Transition::MakeWay(to)),
+            (_, ToLearner::NotAMember { as_of }) => return Err(Transition::Rejected { as_of }),
+            (Stage::Joining, ToLearner::NewEpoch { epoch, is_established, joined }) => {
+                self.promise(local, epoch, is_established, joined)?
+            }
+            (Stage::Replicating, ToLearner::Answer { connection, reply }) => {
+                local.clients.answer_order(&local.store.state, connection, *reply)
             }
             (Stage::Promised, ToLearner::KeepUpTo(last)) => self.keep_up_to(local, last),
             (Stage::Promised | Stage::ReceivingSnapshot(_), ToLearner::Chunk(chunk)) => {
@@ -109,7 +117,8 @@ impl Follower {
             (Stage::Replicating, ToLearner::Commit { zxid, digest }) => {
                 self.commit(local, zxid, digest)
             }
-            (Stage::Replicating, ToLearner::Serve) => {
+            (Stage::Replicating, ToLearner::Serve { super_digest }) => {
+                local.inherit_superuser(super_digest);
                 tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %local.store.state.zxid, "caught up with the leader; serving");
                 local.clients.start_serving(&local.store.state);
             }
@@ -138,6 +147,7 @@ impl Follower {
         {
             self.send(local, message);
         }
+        self.forward_orders(local);
         self.forward(local);
         if let Some((id, sessions)) = local.clients.take_confirmation() {
             self.send(local, ToLeader::Confirm { id, sessions });
@@ -151,6 +161,7 @@ impl Follower {
         local: &mut Local,
         epoch: Epoch,
         is_established: bool,
+        joined: Zxid,
     ) -> Result<(), Transition> {
         // Rule: each epoch is promised once, and durably before the leader hears of it. Otherwise
         // two candidates could each find a majority for it.
@@ -160,6 +171,7 @@ impl Follower {
             return Err(Transition::Look("the leader's epoch is not new"));
         }
         (self.epoch, self.stage, local.store.meta.accepted_epoch) = (epoch, Stage::Promised, epoch);
+        local.store.meta.joined = Some(joined);
         self.after_disk.push_back((local.store.save_meta(), ToLeader::Promise));
         Ok(())
     }
@@ -188,9 +200,13 @@ impl Follower {
             Stage::ReceivingSnapshot(decoder) => (decoder, false),
             _ => (Box::default(), true),
         };
-        let state = decoder
-            .feed(&chunk)
-            .map_err(|_| Transition::Look("the leader sent a flawed snapshot"))?;
+        let state = match decoder.feed(&chunk) {
+            Err(Flaw::TooNew(version)) => return Err(Transition::Stop(Halt::Outdated(version))),
+            Ok(Some(state)) if state.version > local.config.supports => {
+                return Err(Transition::Stop(Halt::Outdated(state.version)));
+            }
+            fed => fed.map_err(|_| Transition::Look("the leader sent a flawed snapshot"))?,
+        };
         self.after_disk.push_back((
             local.store.disk.submit(Job::Receive { chunk, is_first }),
             ToLeader::ChunkSaved,
@@ -206,7 +222,6 @@ impl Follower {
             Some(state) => {
                 tracing::info!(zxid = %state.zxid, nodes = state.tree.node_count(), "took a snapshot from the leader");
                 local.store.install(state);
-                local.check_rules();
             }
         }
         Ok(())
@@ -234,6 +249,23 @@ impl Follower {
             && digest.is_some_and(|digest| digest != local.store.state.digest())
         {
             local.halt = Some(Halt::Diverged { leader: self.leader, zxid });
+        }
+    }
+
+    /// Sends orders on, behind the writes that came before them. A leader of the first release
+    /// knows no orders, so this server refuses them in its place.
+    fn forward_orders(&mut self, local: &mut Local) {
+        while let orders @ [_, ..] = &local.clients.take_orders()[..] {
+            self.forward(local);
+            for (connection, order) in orders.iter().cloned() {
+                if local.supported_by(self.leader) > Some(Version::FIRST) {
+                    self.send(local, ToLeader::Order { connection, order });
+                    continue;
+                }
+                let named = local.outdated_members().filter(|_| order == Order::FinishUpgrade);
+                let refusal = named.unwrap_or(Reply::Refused { code: Code::NeedsUpgrade, step: 0 });
+                local.clients.answer_order(&local.store.state, connection, refusal);
+            }
         }
     }
 

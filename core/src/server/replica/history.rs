@@ -62,7 +62,7 @@ impl History {
         self.unapplied.pop_front_if(|entry| entry.zxid <= committed)
     }
 
-    pub fn unapplied(&self) -> impl Iterator<Item = &Entry> {
+    pub fn unapplied(&self) -> impl DoubleEndedIterator<Item = &Entry> {
         self.unapplied.iter()
     }
 

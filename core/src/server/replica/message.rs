@@ -1,10 +1,17 @@
 //! What servers say to each other.
+//!
+//! Rule: a kind of message goes only to a peer that supports its version. Added fields go to all,
+//! since every release skips those that it does not know.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::protocol::codec::{cbor_enum, cbor_struct};
+use super::clients::ConnectionId;
+use crate::protocol::codec::{cbor_enum, cbor_named, cbor_struct};
+use crate::protocol::{Order, Reply};
 use crate::server::state::entry::{ClusterId, Txn};
-use crate::{Epoch, ServerId, SessionId, Zxid};
+use crate::server::state::members::Members;
+use crate::{Epoch, ServerId, SessionId, Version, Zxid};
 
 /// The largest frame between servers.
 pub const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
@@ -56,6 +63,26 @@ impl Message {
     }
 }
 
+/// What a server says of itself as a link opens. The default is that of the first release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Introduction {
+    pub supports: Version,
+    pub cluster: Option<u64>,
+    /// It counts by no list from its settings.
+    pub has_stored_members: bool,
+    pub settings: Members,
+}
+
+/// Which member a server is, as its meta file says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standing {
+    pub joined: Option<Zxid>,
+    pub is_founder: bool,
+}
+cbor_named!(Introduction, Standing);
+
 /// How fresh a log is. A candidate must rank no lower than any server that backs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
@@ -72,8 +99,9 @@ pub struct Ballot {
     pub knows_commit: bool,
     pub rank: Rank,
     pub stance: Stance,
+    pub standing: Standing,
 }
-cbor_struct!(Ballot { cluster, knows_commit, rank, stance });
+cbor_struct!(Ballot { cluster, knows_commit, rank, stance; standing });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stance {
@@ -111,8 +139,9 @@ pub struct Join {
     pub epoch_ends: Vec<Zxid>,
     /// If not, it may have forgotten what it promised or acknowledged.
     pub may_vote: bool,
+    pub standing: Standing,
 }
-cbor_struct!(Join { cluster, accepted_epoch, rank, epoch_ends, may_vote });
+cbor_struct!(Join { cluster, accepted_epoch, rank, epoch_ends, may_vote; standing });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ToLeader {
@@ -137,6 +166,11 @@ pub enum ToLeader {
     /// Restarts these sessions' timers.
     KeepAlive(Vec<SessionId>),
     Leave,
+    /// From version 2: an operator's order, and the connection that waits for the answer.
+    Order {
+        connection: ConnectionId,
+        order: Order,
+    },
 }
 cbor_enum!(ToLeader {
     0 => Join(join),
@@ -149,6 +183,7 @@ cbor_enum!(ToLeader {
     7 => Confirm { id, sessions },
     8 => KeepAlive(sessions),
     9 => Leave,
+    10 => Order { connection, order },
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,6 +191,8 @@ pub enum ToLearner {
     NewEpoch {
         epoch: Epoch,
         is_established: bool,
+        /// The entry that made the learner a member.
+        joined: Zxid,
     },
     /// The logs agree up to here; drop the rest. DIFF if there is no rest, otherwise TRUNC.
     KeepUpTo(Zxid),
@@ -171,7 +208,10 @@ pub enum ToLearner {
         digest: Option<u64>,
     },
     /// The learner has caught up, and may take clients.
-    Serve,
+    Serve {
+        /// The leader's superuser, for a server that joined without one.
+        super_digest: Option<String>,
+    },
     Heartbeat {
         round: u64,
     },
@@ -182,16 +222,32 @@ pub enum ToLearner {
         closing: Vec<SessionId>,
     },
     Leave,
+    /// From version 2, as are all below. All that the order caused has been sent, and committed.
+    Answer {
+        connection: ConnectionId,
+        reply: Box<Reply>,
+    },
+    /// The leader steps down, and `to` has all its log. The others let that one stand first.
+    MakeWay {
+        to: ServerId,
+    },
+    /// The list that was committed at `as_of` does not have the learner.
+    NotAMember {
+        as_of: Zxid,
+    },
 }
 cbor_enum!(ToLearner {
-    0 => NewEpoch { epoch, is_established },
+    0 => NewEpoch { epoch, is_established; joined },
     1 => KeepUpTo(zxid),
     2 => Chunk(chunk),
     3 => Propose(entries),
     4 => NewLeader,
     5 => Commit { zxid, digest },
-    6 => Serve,
+    6 => Serve { ; super_digest },
     7 => Heartbeat { round },
     8 => Confirmed { id, closing },
     9 => Leave,
+    10 => Answer { connection, reply },
+    11 => MakeWay { to },
+    12 => NotAMember { as_of },
 });

@@ -5,6 +5,7 @@
 //! so batches form from whatever was already waiting. Nothing here does I/O or reads a clock.
 
 mod clients;
+mod contacts;
 mod disk_queue;
 mod election;
 mod follower;
@@ -12,6 +13,7 @@ mod history;
 mod leader;
 mod local;
 pub mod message;
+mod status;
 mod store;
 
 use std::collections::BTreeSet;
@@ -19,17 +21,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clients::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
+pub use contacts::Contacts;
 use election::Election;
 use follower::Follower;
 pub use history::History;
 use leader::Leader;
 use local::Local;
-use message::{Ballot, Message, Stance, ToLeader, ToLearner};
+use message::{Ballot, Introduction, Message, Stance, ToLeader, ToLearner};
 
 use super::ServerConfig;
 use super::state::State;
+use super::state::members::Members;
 use super::storage::{Job, Recovered};
-use crate::{Epoch, Member, ServerId, Status, Zxid};
+use crate::{Epoch, ServerId, Status, Version, Zxid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -45,7 +49,7 @@ pub enum Input {
         message: Message,
     },
     /// There is a new link to this peer; whatever was on an earlier one may be lost.
-    LinkUp(ServerId),
+    LinkUp(ServerId, Box<Introduction>),
     LinkDown(ServerId),
     /// This many more of the jobs handed to the disk are durable.
     DiskDone(usize),
@@ -65,6 +69,8 @@ pub enum Effect {
     /// To be done in order, and reported with [`Input::DiskDone`].
     Disk(Vec<Job>),
     Deliver(ConnectionId, Delivery),
+    /// Replaces the last. Links that are up stay up.
+    Contacts(Box<Contacts>),
 }
 
 /// Why a server stopped by itself.
@@ -85,8 +91,16 @@ pub enum Halt {
          stop the ensemble, and restore it from this server's data or a backup"
     )]
     HistoryConflict { leader: ServerId, applied: Zxid },
-    #[error("the ensemble uses rules version {0}, which this release does not know; upgrade zabra")]
-    NewerRules(u32),
+    #[error(
+        "the ensemble is at version {0}, which is newer than this release; install a release of \
+         zabra that supports version {0}"
+    )]
+    Outdated(Version),
+    #[error(
+        "server {0} was removed from the ensemble; to bring it back, empty its directories, run \
+         `zabra member add`, and start it with --join"
+    )]
+    Removed(ServerId),
     #[error("the server was stopped")]
     Stopped,
 }
@@ -96,6 +110,13 @@ enum Transition {
     Look(&'static str),
     Follow(ServerId),
     Lead,
+    /// Look, and let this server stand first.
+    MakeWay(ServerId),
+    /// The leader's committed list lacks this server.
+    Rejected {
+        as_of: Zxid,
+    },
+    Stop(Halt),
 }
 
 enum Role {
@@ -110,9 +131,10 @@ pub struct Replica {
     role: Role,
     /// Roles in a row that ended before they served.
     failures: u32,
-    elections: u64,
     foreign_peers: BTreeSet<ServerId>,
     has_explained_abstaining: bool,
+    has_explained_rejection: bool,
+    has_compared_members: bool,
 }
 
 impl Replica {
@@ -124,9 +146,10 @@ impl Replica {
             local,
             role,
             failures: 0,
-            elections: 0,
             foreign_peers: BTreeSet::new(),
             has_explained_abstaining: false,
+            has_explained_rejection: false,
+            has_compared_members: false,
         }
     }
 
@@ -151,10 +174,13 @@ impl Replica {
         {
             self.change_role(transition);
         }
-        let local = &mut self.local;
-        if let Some(halt) = &local.halt {
+        if let Some(halt) = &self.local.halt {
             return Err(halt.clone());
         }
+        if std::mem::take(&mut self.local.store.has_news) {
+            self.spread_news(effects);
+        }
+        let local = &mut self.local;
         let jobs = local.store.disk.take(now.elapsed);
         effects.extend((!jobs.is_empty()).then_some(Effect::Disk(jobs)));
         effects.append(&mut local.outbox);
@@ -178,8 +204,17 @@ impl Replica {
         self.local.clients.is_saturated()
     }
 
+    pub fn is_serving(&self) -> bool {
+        self.local.clients.is_serving()
+    }
+
     pub fn state(&self) -> &State {
         &self.local.store.state
+    }
+
+    /// The members in force, committed or not.
+    pub fn members(&self) -> &Members {
+        self.local.store.members()
     }
 
     /// The entries held in memory, applied or not.
@@ -196,44 +231,39 @@ impl Replica {
     }
 
     pub fn status(&self) -> Status {
-        let Local { config, store: store::Store { state, .. }, clients, .. } = &self.local;
-        let (role, leader) = match &self.role {
-            Role::Looking(_) | Role::Retired => (crate::Role::Looking, None),
-            Role::Leading(_) => (crate::Role::Leading, Some(config.id)),
-            Role::Following(follower) if config.is_voter(config.id) => {
-                (crate::Role::Following, Some(follower.leader))
+        match &self.role {
+            Role::Looking(_) | Role::Retired => status::of_other(&self.local, None),
+            Role::Following(follower) => status::of_other(&self.local, Some(follower.leader)),
+            Role::Leading(leader) => status::of_leader(&self.local, leader),
+        }
+    }
+
+    pub fn contacts(&self) -> Contacts {
+        Contacts::of(&self.local)
+    }
+
+    /// Tells the dialler and the clients of the members.
+    fn spread_news(&mut self, effects: &mut Vec<Effect>) {
+        effects.push(Effect::Contacts(Box::new(self.contacts())));
+        let Local { config, store, clients, .. } = &mut self.local;
+        let (listed, stored) = (store.listed_members(), store.members());
+        let cluster = store.cluster().map(|cluster| cluster.0);
+        clients.announce(cluster, store.committed_members().client_addresses());
+        if stored.is_stored()
+            && !std::mem::replace(&mut self.has_compared_members, true)
+            && !config.is_joining
+            && contacts::contradicts(listed, stored)
+        {
+            tracing::warn!(
+                settings = %listed,
+                ensemble = %stored,
+                "the members in the settings differ from the ensemble's, and are not believed; correct the settings, or change the ensemble with `zabra member`"
+            );
+            if store.is_misplaced() {
+                tracing::error!(
+                    "the data seems to be from another ensemble, so this server will not lead; correct `data_dir` or `members`"
+                );
             }
-            Role::Following(follower) => (crate::Role::Observing, Some(follower.leader)),
-        };
-        let members = config.members.iter().map(|member| Member {
-            id: member.id,
-            is_voter: member.is_voter,
-            client_address: member.client_address.clone(),
-            acknowledged: match &self.role {
-                _ if member.id == config.id => Some(self.local.store.disk.durable()),
-                Role::Leading(leader) => leader.acknowledged_by(member.id),
-                _ => None,
-            },
-        });
-        Status {
-            id: config.id,
-            role,
-            is_serving: clients.is_serving(),
-            leader,
-            epoch: self.local.store.meta.current_epoch,
-            zxid: state.zxid,
-            digest: state.digest(),
-            nodes: state.tree.node_count(),
-            ephemerals: state.tree.ephemeral_count(),
-            data_bytes: state.tree.data_bytes(),
-            sessions: state.sessions.len() as u64,
-            connections: clients.connection_count() as u64,
-            watches: clients.watch_count() as u64,
-            reads: clients.reads,
-            writes: clients.writes,
-            elections: self.elections,
-            expired_sessions: self.local.expired_sessions,
-            members: members.collect(),
         }
     }
 
@@ -241,7 +271,17 @@ impl Replica {
         let local = &mut self.local;
         match input {
             Input::Peer { from, message } => self.receive(from, message)?,
-            Input::LinkUp(peer) | Input::LinkDown(peer) => self.reset_link(peer)?,
+            Input::LinkUp(peer, introduction) => {
+                if introduction.supports < local.store.version() {
+                    tracing::warn!(server = %peer, version = %local.store.version(), "a server's release is too old for the ensemble's version; install this one there");
+                }
+                local.links.insert(peer, *introduction);
+                self.reset_link(peer)?
+            }
+            Input::LinkDown(peer) => {
+                local.links.remove(&peer);
+                self.reset_link(peer)?
+            }
             Input::DiskDone(count) => local.store.disk.finish(local.now, count),
             Input::SnapshotEnded => local.store.snapshot_ended(),
             Input::Client(connection, input) => {
@@ -300,6 +340,9 @@ impl Replica {
             );
         }
         local.heard.of_commit |= ballot.knows_commit;
+        if !is_foreign {
+            local.meet(ballot.standing);
+        }
         let answer = match &mut self.role {
             Role::Looking(election) if !is_foreign => return election.hear(local, from, ballot),
             Role::Looking(_) | Role::Retired => return,
@@ -327,16 +370,25 @@ impl Replica {
 
     fn change_role(&mut self, transition: Transition) {
         self.role = match transition {
-            Transition::Look(reason) => {
-                let was_leader = matches!(self.role, Role::Leading(_));
-                self.leave_role(reason);
-                self.elections += 1;
-                Role::Looking(Election::new(&mut self.local, self.failures, was_leader))
+            Transition::Look(reason) => Role::Looking(self.begin_election(reason)),
+            Transition::MakeWay(successor) => {
+                let mut election = self.begin_election("the leader hands over");
+                election.make_way(&self.local, successor);
+                Role::Looking(election)
+            }
+            Transition::Rejected { as_of } => {
+                self.take_rejection(as_of);
+                Role::Looking(self.begin_election("this server is not a member"))
+            }
+            Transition::Stop(halt) => {
+                self.local.halt = Some(halt);
+                Role::Retired
             }
             Transition::Follow(leader) => {
                 let local = &mut self.local;
+                let own = local.store.members().get(local.config.id);
                 if !local.may_vote()
-                    && local.config.is_voter(local.config.id)
+                    && own.is_some_and(|own| own.is_voter)
                     && !self.has_explained_abstaining
                 {
                     self.has_explained_abstaining = true;
@@ -353,6 +405,24 @@ impl Replica {
                 Role::Leading(Box::new(Leader::new(&mut self.local)))
             }
         };
+    }
+
+    fn begin_election(&mut self, reason: &str) -> Election {
+        let was_leader = matches!(self.role, Role::Leading(_));
+        self.leave_role(reason);
+        self.local.elections += 1;
+        Election::new(&mut self.local, self.failures, was_leader)
+    }
+
+    /// Rule: a server gives up only on a committed list that is later than its own addition. A
+    /// deposed leader may not have heard of that.
+    fn take_rejection(&mut self, as_of: Zxid) {
+        let id = self.local.config.id;
+        if self.local.store.meta.joined.is_some_and(|joined| joined <= as_of) {
+            self.local.halt = Some(Halt::Removed(id));
+        } else if !std::mem::replace(&mut self.has_explained_rejection, true) {
+            tracing::warn!("the leader knows no member {id}; add it with `zabra member add`");
+        }
     }
 
     /// Rule: no client is served without a leader, since nothing then bounds how stale a read is.
@@ -378,11 +448,10 @@ impl Replica {
 mod tests {
     use super::*;
     use crate::server::MemberConfig;
-    use crate::server::state::RULES;
 
     #[test]
-    fn a_state_made_under_newer_rules_halts_the_server() {
-        let flush_under = |rules| {
+    fn a_state_made_under_a_newer_version_halts_the_server() {
+        let flush_under = |version| {
             let (id, now) = (ServerId(1), Now { elapsed: Duration::ZERO, wall_ms: 0 });
             let alone = MemberConfig {
                 id,
@@ -392,12 +461,11 @@ mod tests {
             };
             let config = Arc::new(ServerConfig::new(id, vec![alone], "unused".into()));
             let mut recovered = Recovered::default();
-            recovered.state.rules = rules;
+            recovered.state.version = version;
             Replica::new(config, recovered, 0, now).flush(now, &mut Vec::new())
         };
-        assert!(flush_under(RULES).is_ok());
-        assert!(
-            matches!(flush_under(RULES + 1), Err(Halt::NewerRules(rules)) if rules == RULES + 1)
-        );
+        let newer = Version(Version::NEWEST.0 + 1);
+        assert_eq!(flush_under(Version::NEWEST), Ok(()));
+        assert_eq!(flush_under(newer), Err(Halt::Outdated(newer)));
     }
 }

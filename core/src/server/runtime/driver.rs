@@ -1,6 +1,5 @@
 //! The one task that owns the replica: it feeds it what has arrived and performs its effects.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
@@ -8,16 +7,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::disk_thread::{DiskEvent, Jobs};
-use super::link::Greeted;
+use super::greeting::Greeted;
 use super::peers::{LinkId, Peers};
 use crate::Status;
 use crate::protocol::Response;
-use crate::server::ServerConfig;
 use crate::server::replica::message::Message;
 use crate::server::replica::{
     ClientInput, ConnectionId, Delivery, Effect, Halt, Input, Now, Replica,
 };
-use crate::server::storage::Recovered;
 
 /// The most inputs of one kind taken in a turn, so that heartbeats get their turn under load.
 const BATCH: usize = 256;
@@ -42,9 +39,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(config: Arc<ServerConfig>, recovered: Recovered, disk: Jobs, peers: Peers) -> Self {
-        let origin = Instant::now();
-        let replica = Replica::new(config, recovered, fastrand::u64(..), now(origin));
+    /// `origin` is the start of the replica's clock.
+    pub fn new(replica: Replica, origin: Instant, disk: Jobs, peers: Peers) -> Self {
         Self { replica, origin, disk, peers, connections: HashMap::new() }
     }
 
@@ -100,9 +96,9 @@ impl Driver {
     fn take_event(&mut self, now: Now, event: Event) {
         match event {
             Event::Linked(greeted) => {
-                let peer = greeted.peer;
+                let (peer, introduction) = (greeted.peer, greeted.introduction.clone());
                 if self.peers.adopt(*greeted) {
-                    self.replica.step(now, Input::LinkUp(peer));
+                    self.replica.step(now, Input::LinkUp(peer, introduction.into()));
                 }
             }
             Event::Messages(link, messages) if self.peers.is_current(link) => {
@@ -133,6 +129,7 @@ impl Driver {
     fn perform(&mut self, effect: Effect) {
         match effect {
             Effect::Send { to, message } => self.peers.send(to, &message),
+            Effect::Contacts(contacts) => self.peers.set_contacts(*contacts),
             Effect::Disk(jobs) => drop(self.disk.send(jobs)),
             Effect::Deliver(id, delivery) => {
                 let is_last = matches!(delivery.responses.last(), Some(Response::Farewell(_)));
@@ -147,7 +144,7 @@ impl Driver {
     }
 }
 
-fn now(origin: Instant) -> Now {
+pub fn now(origin: Instant) -> Now {
     let wall = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     Now { elapsed: origin.elapsed(), wall_ms: wall.as_millis() as u64 }
 }

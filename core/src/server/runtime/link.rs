@@ -1,4 +1,4 @@
-//! One link to a peer: the greeting that opens it, and the task that carries its messages.
+//! The task that carries the messages of one link to a peer.
 
 use std::io;
 use std::sync::Arc;
@@ -10,89 +10,15 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::driver::Event;
-use super::native::Closing;
+use super::greeting::Greeted;
 use super::peers::LinkId;
-use crate::ServerId;
-use crate::protocol::codec::cbor_struct;
 use crate::protocol::framing::{FrameReader, put_frame};
 use crate::server::ServerConfig;
-use crate::server::replica::message::{MAX_PEER_FRAME_BYTES, Message};
-use crate::transport::{Connection, Writer, peer_name};
+use crate::server::replica::message::Message;
+use crate::transport::{Connection, Writer};
 
 /// A peer that leaves this much unread loses its link, and catches up afresh.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
-
-/// The first frame each way on each of a link's streams.
-struct Greeting {
-    from: ServerId,
-    /// Random for each run of a server.
-    run: u64,
-    /// Servers that disagree on who votes could each find a majority of their own.
-    voters: Vec<ServerId>,
-}
-cbor_struct!(Greeting { from, run, voters });
-
-/// A connection to a known peer, with its control and data streams open.
-pub struct Greeted {
-    pub peer: ServerId,
-    pub run: u64,
-    pub dialer: ServerId,
-    connection: Closing,
-    lanes: [(FrameReader, Writer); 2],
-}
-
-/// Opens the streams and checks who is there. `dialed` is the peer that this server called.
-pub async fn greet(
-    connection: Box<dyn Connection>,
-    config: &ServerConfig,
-    run: u64,
-    dialed: Option<ServerId>,
-) -> io::Result<Greeted> {
-    let connection = Closing(connection);
-    let mut voters: Vec<ServerId> =
-        config.members.iter().filter(|member| member.is_voter).map(|member| member.id).collect();
-    voters.sort();
-    let mut greeting = Vec::new();
-    put_frame(&Greeting { from: config.id, run, voters: voters.clone() }, &mut greeting);
-    let open_lane = async || {
-        let (reader, mut writer) = if dialed.is_some() {
-            connection.0.open().await?
-        } else {
-            connection.0.accept().await?
-        };
-        writer.write_all(&greeting).await?;
-        io::Result::Ok((FrameReader::new(reader, MAX_PEER_FRAME_BYTES), writer))
-    };
-    let mut lanes = [open_lane().await?, open_lane().await?];
-    let theirs: Greeting = lanes[0].0.next().await?;
-    lanes[1].0.next::<Greeting>().await?;
-
-    let peer = theirs.from;
-    let refusal = if !config.peers().any(|member| member.id == peer)
-        || dialed.is_some_and(|dialed| dialed != peer)
-    {
-        format!(
-            "it says it is server {peer}, which is not expected there; check the ids and peer addresses"
-        )
-    } else if let Some(name) = connection.0.certified_name().filter(|name| *name != peer_name(peer))
-    {
-        format!("it says it is server {peer}, but its certificate is for {name:?}")
-    } else if theirs.voters != voters {
-        format!(
-            "server {peer} has voters {:?} and this server has {voters:?}; give all the same list",
-            theirs.voters
-        )
-    } else {
-        return Ok(Greeted {
-            peer,
-            run: theirs.run,
-            dialer: if dialed.is_some() { config.id } else { peer },
-            connection,
-            lanes,
-        });
-    };
-    Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal))
-}
 
 /// Encoded frames on their way to one stream.
 pub struct Outgoing {

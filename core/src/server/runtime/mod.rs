@@ -2,6 +2,7 @@
 
 mod disk_thread;
 mod driver;
+mod greeting;
 mod handle;
 mod link;
 mod native;
@@ -15,6 +16,7 @@ pub use handle::{Gone, Responses, ServerHandle, Submitter};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::replica::Replica;
 use super::storage::disk::Directories;
 use super::storage::{OpenError, Storage};
 use super::{ConfigError, Halt, ServerConfig};
@@ -59,13 +61,6 @@ impl Server {
     /// The settings contradict each other, or the directories are in use, foreign or damaged.
     pub async fn start(config: ServerConfig, network: Network) -> Result<Self, StartError> {
         config.validate()?;
-        let voters = config.voters();
-        if voters.is_multiple_of(2) {
-            tracing::warn!(
-                voters,
-                "an even number of voters survives no more failures than one fewer; add one, or make one an observer"
-            );
-        }
         let config = Arc::new(config);
         let (storage, recovered) = tokio::task::spawn_blocking({
             let config = config.clone();
@@ -81,6 +76,16 @@ impl Server {
         .map_err(std::io::Error::other)??;
         tracing::info!(id = %config.id, zxid = %recovered.history.last(), nodes = recovered.state.tree.node_count(), "opened the data");
 
+        let origin = tokio::time::Instant::now();
+        let replica =
+            Replica::new(config.clone(), recovered, fastrand::u64(..), driver::now(origin));
+        let voters = replica.members().voters().count();
+        if voters.is_multiple_of(2) && !config.is_joining {
+            tracing::warn!(
+                voters,
+                "an even number of voters survives no more failures than one fewer; add one, or make one an observer"
+            );
+        }
         let (events, event_inbox) = mpsc::channel(EVENT_QUEUE);
         let (clients, client_inbox) = mpsc::unbounded_channel();
         let (halted, halt) = watch::channel(None);
@@ -90,6 +95,7 @@ impl Server {
         let mut tasks = JoinSet::new();
         let peers = peers::Peers::start(
             &config,
+            replica.contacts(),
             network.peer_transport,
             network.peer_listener,
             events,
@@ -100,7 +106,7 @@ impl Server {
             handle.clone(),
             config.limits.max_connections,
         ));
-        let driver = Driver::new(config, recovered, disk.jobs(), peers);
+        let driver = Driver::new(replica, origin, disk.jobs(), peers);
         tasks.spawn(async move {
             halted.send_replace(Some(driver.run(event_inbox, disk_inbox, client_inbox).await));
         });

@@ -2,26 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::driver::Event;
-use super::link::{Greeted, Outgoing, greet};
+use super::greeting::{Greeted, greet};
+use super::link::Outgoing;
 use crate::ServerId;
 use crate::protocol::framing::put_frame;
+use crate::server::ServerConfig;
+use crate::server::replica::Contacts;
 use crate::server::replica::message::Message;
-use crate::server::{MemberConfig, ServerConfig};
-use crate::transport::{Listener, Transport};
+use crate::transport::{Connection, Listener, Transport};
 
 const GREETING_TIME: Duration = Duration::from_secs(2);
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const MAX_REDIAL: Duration = Duration::from_millis(500);
 const MAX_GREETINGS_AT_ONCE: usize = 64;
+/// Refused callers are logged this seldom, so that they cannot fill the log.
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Tells a link from the earlier ones to the same peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,29 +55,58 @@ struct LaneSender {
     queued: Arc<AtomicUsize>,
 }
 
+/// Dials one peer whenever there is no link to it.
+struct Dialer {
+    addresses: Vec<String>,
+    is_linked: watch::Sender<bool>,
+    task: AbortHandle,
+}
+
+impl Drop for Dialer {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
 pub struct Peers {
     greeter: Greeter,
+    transport: Arc<dyn Transport>,
+    contacts: watch::Sender<Arc<Contacts>>,
     links: BTreeMap<ServerId, Link>,
-    is_linked: BTreeMap<ServerId, watch::Sender<bool>>,
+    dialers: BTreeMap<ServerId, Dialer>,
     last_serial: u64,
 }
 
 impl Peers {
     pub fn start(
         config: &Arc<ServerConfig>,
+        contacts: Contacts,
         transport: Arc<dyn Transport>,
         listener: Box<dyn Listener>,
         events: mpsc::Sender<Event>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
-        let greeter = Greeter { config: config.clone(), run: fastrand::u64(..), events };
+        let contacts = watch::Sender::new(Arc::new(contacts));
+        let (config, run) = (config.clone(), fastrand::u64(..));
+        let greeter = Greeter { config, run, contacts: contacts.subscribe(), events };
         tasks.spawn(greeter.clone().accept(listener));
-        let mut is_linked = BTreeMap::new();
-        for peer in config.peers() {
-            let flag = is_linked.entry(peer.id).or_insert(watch::Sender::new(false));
-            tasks.spawn(greeter.clone().dial(transport.clone(), peer.clone(), flag.subscribe()));
+        let (links, dialers) = Default::default();
+        Self { greeter, transport, contacts, links, dialers, last_serial: 0 }
+    }
+
+    /// Dials these peers from now on, and no others.
+    pub fn set_contacts(&mut self, contacts: Contacts) {
+        let contacts = Arc::new(contacts);
+        self.contacts.send_replace(contacts.clone());
+        self.dialers.retain(|id, dialer| contacts.addresses.get(id) == Some(&dialer.addresses));
+        for (&id, addresses) in &contacts.addresses {
+            self.dialers.entry(id).or_insert_with(|| {
+                let (is_linked, flag) = watch::channel(self.links.contains_key(&id));
+                let (greeter, transport) = (self.greeter.clone(), self.transport.clone());
+                let task = tokio::spawn(greeter.dial(transport, id, addresses.clone(), flag));
+                Dialer { addresses: addresses.clone(), is_linked, task: task.abort_handle() }
+            });
         }
-        Self { greeter, links: BTreeMap::new(), is_linked, last_serial: 0 }
     }
 
     /// Takes a new link in place of any older one, and says whether it did. When two cross,
@@ -90,7 +123,7 @@ impl Peers {
         let task =
             tokio::spawn(greeted.carry(id, config, [control_out, data_out], events)).abort_handle();
         self.links.insert(peer, Link { id, run, dialer, lanes: [control, data], task });
-        self.is_linked[&peer].send_replace(true);
+        self.tell_dialer(peer, true);
         true
     }
 
@@ -100,7 +133,13 @@ impl Peers {
 
     pub fn remove(&mut self, peer: ServerId) {
         self.links.remove(&peer);
-        self.is_linked[&peer].send_replace(false);
+        self.tell_dialer(peer, false);
+    }
+
+    fn tell_dialer(&self, peer: ServerId, is_linked: bool) {
+        if let Some(dialer) = self.dialers.get(&peer) {
+            dialer.is_linked.send_replace(is_linked);
+        }
     }
 
     pub fn send(&mut self, to: ServerId, message: &Message) {
@@ -135,22 +174,27 @@ fn lane() -> (LaneSender, Outgoing) {
 struct Greeter {
     config: Arc<ServerConfig>,
     run: u64,
+    contacts: watch::Receiver<Arc<Contacts>>,
     events: mpsc::Sender<Event>,
 }
 
 impl Greeter {
     async fn accept(self, listener: Box<dyn Listener>) {
         let mut greetings = JoinSet::new();
+        let next_warning = Arc::new(Mutex::new(Instant::now()));
         while let Some(handshake) = listener.accept().await {
             while greetings.try_join_next().is_some() {}
             if greetings.len() < MAX_GREETINGS_AT_ONCE {
-                let greeter = self.clone();
+                let (greeter, next_warning) = (self.clone(), next_warning.clone());
                 greetings.spawn(async move {
-                    let greeting =
-                        async { greet(handshake.await?, &greeter.config, greeter.run, None).await };
-                    // The caller logs the cause; logging here too would let strangers fill the log.
-                    if let Err(error) = greeter.link(greeting).await {
-                        tracing::debug!(%error, "refused a caller on the peer port");
+                    let greeting = async { greeter.greet(handshake.await?, None).await };
+                    let Err(error) = greeter.link(greeting).await else { return };
+                    match next_warning.lock() {
+                        Ok(mut next) if is_refusal(&error) && *next <= Instant::now() => {
+                            *next = Instant::now() + REFUSAL_LOG_INTERVAL;
+                            tracing::warn!(%error, "refused a caller on the peer port");
+                        }
+                        _ => tracing::debug!(%error, "refused a caller on the peer port"),
                     }
                 });
             }
@@ -160,35 +204,48 @@ impl Greeter {
     async fn dial(
         self,
         transport: Arc<dyn Transport>,
-        peer: MemberConfig,
+        peer: ServerId,
+        addresses: Vec<String>,
         mut is_linked: watch::Receiver<bool>,
     ) {
-        let (mut pause, mut last_failure) = (FIRST_REDIAL, String::new());
-        loop {
+        let (mut pause, mut last_failures) = (FIRST_REDIAL, BTreeMap::new());
+        for address in addresses.iter().cycle() {
             if *is_linked.borrow() {
-                (pause, last_failure) = (FIRST_REDIAL, String::new());
+                (pause, last_failures) = (FIRST_REDIAL, BTreeMap::new());
             }
             if is_linked.wait_for(|is_linked| !is_linked).await.is_err() {
                 return;
             }
             let greeting = async {
-                let connection = transport.connect(&peer.peer_address).await?;
+                let connection = transport.connect(address).await?;
                 // A dial begun while the peer was down would replace the link it has made since.
                 if *is_linked.borrow() {
                     return Err(io::Error::other("it has called meanwhile"));
                 }
-                greet(connection, &self.config, self.run, Some(peer.id)).await
+                self.greet(connection, Some(peer)).await
             };
             if let Err(error) = self.link(greeting).await
                 && !*is_linked.borrow()
-                && last_failure != error.to_string()
+                && last_failures.insert(address, error.to_string()) != Some(error.to_string())
             {
-                tracing::info!(server = %peer.id, address = peer.peer_address, %error, "cannot reach a server; still trying");
-                last_failure = error.to_string();
+                if is_refusal(&error) {
+                    tracing::warn!(server = %peer, address, %error, "cannot work with a server");
+                } else {
+                    tracing::info!(server = %peer, address, %error, "cannot reach a server; still trying");
+                }
             }
             tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
             pause = (pause * 2).min(MAX_REDIAL);
         }
+    }
+
+    async fn greet(
+        &self,
+        connection: Box<dyn Connection>,
+        dialed: Option<ServerId>,
+    ) -> io::Result<Greeted> {
+        let contacts = self.contacts.borrow().clone();
+        greet(connection, (self.config.id, self.run), &contacts, dialed).await
     }
 
     async fn link(&self, greeting: impl Future<Output = io::Result<Greeted>>) -> io::Result<()> {
@@ -199,4 +256,8 @@ impl Greeter {
             .await
             .map_err(|_| io::Error::other("this server has stopped"))
     }
+}
+
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }

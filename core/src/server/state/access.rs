@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::limits::MAX_ACL_ENTRIES;
 use crate::protocol::Code;
 use crate::protocol::codec::cbor_struct;
-use crate::{Acl, Identity, Permissions};
+use crate::{Acl, Identity, Permissions, Version};
 
 /// A node's ACL. `None`, the usual case, is open to everyone.
 pub type StoredAcl = Option<Arc<Vec<Acl>>>;
@@ -34,7 +34,7 @@ impl Credentials {
         Ipv6Addr::from(self.address).to_canonical()
     }
 
-    /// The `digest` and `x509` identities.
+    /// The `digest`, `x509` and `sasl` identities.
     pub fn proven(&self) -> &[Identity] {
         self.proven.as_deref().unwrap_or_default()
     }
@@ -56,12 +56,14 @@ impl Credentials {
     }
 
     /// Checks an ACL that this caller wants to store, and puts their identities for `auth`.
-    pub fn resolve(&self, entries: &[Acl]) -> Result<StoredAcl, Code> {
+    pub fn resolve(&self, entries: &[Acl], version: Version) -> Result<StoredAcl, Code> {
         let mut resolved: Vec<Acl> = Vec::new();
-        for Acl { identity, permissions } in entries {
+        for entry @ Acl { identity, permissions } in entries {
             let identities = match identity.scheme.as_str() {
                 "auth" => self.proven(),
-                _ if is_valid(identity) => std::slice::from_ref(identity),
+                _ if is_valid(identity) && entry.needs() <= version => {
+                    std::slice::from_ref(identity)
+                }
                 _ => &[],
             };
             for identity in identities {
@@ -100,7 +102,7 @@ fn is_valid(Identity { scheme, id }: &Identity) -> bool {
         "world" => id == "anyone",
         "digest" => id.trim_end_matches(':').split(':').count() == 2,
         "ip" => parse_network(id).is_some(),
-        "x509" => !id.is_empty(),
+        "x509" | "sasl" => !id.is_empty(),
         _ => false,
     }
 }

@@ -8,7 +8,9 @@ use super::slab::Slot;
 use super::tree::{BUILT_IN, Tree};
 use super::znode::{Counters, Life, Znode};
 use crate::protocol::{Change, Code, Lifetime, Parents, Reply};
-use crate::{Acl, Condition, Created, EventKind, Outcome, Permissions, SessionId, Zxid, path};
+use crate::{
+    Acl, Condition, Created, EventKind, Outcome, Permissions, SessionId, Version, Zxid, path,
+};
 
 const MAX_TTL_MILLIS: u64 = (1 << 40) - 1;
 
@@ -48,6 +50,8 @@ pub struct Author<'a> {
     pub session: SessionId,
     pub credentials: &'a Credentials,
     pub is_full: bool,
+    /// The version in force at this entry.
+    pub version: Version,
 }
 
 impl<'a> Editor<'a> {
@@ -136,7 +140,7 @@ impl<'a> Editor<'a> {
             Lifetime::Ttl { millis: millis @ 1..=MAX_TTL_MILLIS } => Life::Ttl { millis },
             Lifetime::Ttl { .. } => return Err(Code::BadTtl),
         });
-        node.set_acl(acl.map_or(Ok(None), |acl| author.credentials.resolve(acl))?);
+        node.set_acl(acl.map_or(Ok(None), |acl| author.credentials.resolve(acl, author.version))?);
         Ok(node)
     }
 
@@ -269,7 +273,7 @@ impl<'a> Editor<'a> {
         condition: Condition,
     ) -> Result<Outcome, Code> {
         require_valid(path)?;
-        let acl = author.credentials.resolve(acl)?;
+        let acl = author.credentials.resolve(acl, author.version)?;
         let slot = self.open(author, path, Permissions::ADMIN)?;
         let node = self.tree.at(slot);
         check(condition, node, node.counters().aversion)?;
@@ -291,7 +295,8 @@ impl<'a> Editor<'a> {
         author.credentials.require(right, self.tree.at(slot).acl()).map(|()| slot)
     }
 
-    fn set(&mut self, slot: Slot, data: Option<Bytes>) {
+    /// Sets a node's value without any check.
+    pub fn set(&mut self, slot: Slot, data: Option<Bytes>) {
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
         self.tree.modify(slot, |node| {
             (node.data, node.mzxid, node.mtime) = (data.into(), self.zxid, self.time_ms);

@@ -1,9 +1,12 @@
 //! What the log holds: requests, stamped with all that applying them needs.
 
+use std::sync::Arc;
+
 use super::access::Credentials;
+use super::members::Members;
 use crate::protocol::codec::{Fields, Malformed, cbor_enum, cbor_newtype, cbor_struct};
 use crate::protocol::{Change, Password};
-use crate::{ServerId, SessionId, Zxid};
+use crate::{ServerId, SessionId, Version, Zxid};
 
 /// Tells one ensemble's history from another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +40,7 @@ pub enum Txn {
     /// Opens an epoch. The first one ever applied names the cluster.
     Begin {
         cluster: ClusterId,
-        rules: u32,
+        version: Version,
     },
     /// Opens a session, or with `resumes` moves one to a new connection.
     Attach(Attach),
@@ -49,16 +52,27 @@ pub enum Txn {
     Reap {
         path: String,
     },
+    /// Sets the version and the members. The members count from when it is in a server's log.
+    Members {
+        version: Version,
+        members: Arc<Members>,
+    },
 }
 cbor_enum!(Txn {
-    0 => Begin { cluster, rules },
+    0 => Begin { cluster, version },
     1 => Attach(attach),
     2 => Close { session },
     3 => Write(write),
     4 => Reap { path },
+    5 => Members { version, members },
 });
 
 impl Txn {
+    /// Whether a follower may ask for it. The others are the leader's alone to propose.
+    pub fn is_from_client(&self) -> bool {
+        matches!(self, Self::Attach(_) | Self::Close { .. } | Self::Write(_))
+    }
+
     /// Roughly the encoded size.
     pub fn weight(&self) -> usize {
         let Self::Write(Write { caller, changes, .. }) = self else { return 64 };

@@ -3,6 +3,7 @@
 pub mod access;
 mod changes;
 pub mod entry;
+pub mod members;
 pub mod session;
 mod siblings;
 mod slab;
@@ -17,21 +18,21 @@ use std::sync::Arc;
 pub use changes::NodeEvent;
 use changes::{Author, Editor};
 use entry::{Attach, ClusterId, Entry, Txn, Write};
+use members::Members;
 use session::{Admission, Session};
-use tree::Tree;
+use tree::{CONFIG_NODE, Tree};
 
 use crate::protocol::{Change, Reply};
-use crate::{ServerId, SessionId, Zxid};
-
-/// The newest rules that this release can apply. A release that changes the outcome of any
-/// entry adds a version, and leaders switch to it in the entry that begins an epoch.
-pub const RULES: u32 = 1;
+use crate::{ServerId, SessionId, Version, Zxid};
 
 pub struct State {
     /// The last entry applied.
     pub zxid: Zxid,
     pub cluster: Option<ClusterId>,
-    pub rules: u32,
+    /// Rule: an entry is applied by the version in force at its zxid, never by the binary's.
+    pub version: Version,
+    /// `None` while the members come from each server's settings.
+    pub members: Option<Arc<Members>>,
     pub tree: Tree,
     /// Shared with snapshots in progress, and copied on the next write.
     pub sessions: BTreeMap<SessionId, Arc<Session>>,
@@ -63,7 +64,8 @@ impl Default for State {
         Self {
             zxid: Zxid(0),
             cluster: None,
-            rules: RULES,
+            version: Version::FIRST,
+            members: None,
             tree: Tree::initial(),
             sessions: BTreeMap::new(),
         }
@@ -77,9 +79,14 @@ impl State {
         node_events.clear();
         self.zxid = entry.zxid;
         match entry.txn {
-            Txn::Begin { cluster, rules } => {
+            Txn::Begin { cluster, version } => {
                 self.cluster.get_or_insert(cluster);
-                self.rules = self.rules.max(rules);
+                self.version = self.version.max(version);
+                Applied::Nothing
+            }
+            Txn::Members { version, members } => {
+                self.publish(&members, entry.time_ms, node_events);
+                (self.version, self.members) = (self.version.max(version), Some(members));
                 Applied::Nothing
             }
             Txn::Attach(attach) => {
@@ -111,7 +118,21 @@ impl State {
     /// A checksum that is equal on all servers at one zxid.
     pub fn digest(&self) -> u64 {
         let cluster = self.cluster.map_or(0, |cluster| cluster.0);
-        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster])
+        let members = self.members.as_ref().map_or(0, |members| members.zxid.0);
+        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster ^ members])
+    }
+
+    /// Brings the config node up to date with `members`.
+    fn publish(&mut self, members: &Members, time_ms: u64, node_events: &mut Vec<NodeEvent>) {
+        let lines = members.config_lines();
+        let is_news = self.members.as_ref().is_none_or(|before| before.config_lines() != lines);
+        let Some(slot) = self.tree.find(CONFIG_NODE).filter(|_| is_news) else { return };
+        let text =
+            if lines.is_empty() { lines } else { format!("{lines}version={:x}", self.zxid.0) };
+        if self.tree.at(slot).value() != text.as_bytes() {
+            Editor::new(&mut self.tree, node_events, self.zxid, time_ms)
+                .set(slot, Some(text.into()));
+        }
     }
 
     fn attach(&mut self, attach: &Attach) -> Option<SessionId> {
@@ -158,7 +179,7 @@ impl State {
         else {
             return Applied::Nothing;
         };
-        let author = Author { session: id, credentials: &caller, is_full };
+        let author = Author { session: id, credentials: &caller, is_full, version: self.version };
         let editor = Editor::new(&mut self.tree, node_events, self.zxid, time_ms);
         if !session.is_native {
             return Applied::Written {

@@ -12,13 +12,14 @@ use crc32c::crc32c;
 
 use super::State;
 use super::entry::ClusterId;
+use super::members::Members;
 use super::session::Session;
 use super::slab::Block;
 use super::tree::Tree;
 use super::znode::Znode;
-use crate::Zxid;
 use crate::protocol::codec::{Cbor, Malformed, cbor_struct};
 use crate::server::storage::format::{FileKind, Flaw};
+use crate::{Version, Zxid};
 
 pub const CHUNK_HEADER_BYTES: usize = 8;
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -26,12 +27,13 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 struct Head {
     zxid: Zxid,
     cluster: Option<ClusterId>,
-    rules: u32,
+    version: Version,
     digest: u64,
     sessions: u64,
     nodes: u64,
+    members: Option<Arc<Members>>,
 }
-cbor_struct!(Head { zxid, cluster, rules, digest, sessions, nodes });
+cbor_struct!(Head { zxid, cluster, version, digest, sessions, nodes; members });
 
 /// Yields the chunks of the state as it was when frozen, freeing that copy as it goes.
 pub struct Encoder {
@@ -42,6 +44,9 @@ pub struct Encoder {
     /// The block being written, and the position in it.
     current: Option<(Block, usize)>,
     chunk_bytes: usize,
+    format: Version,
+    /// Sessions and nodes: how many are written, and how many there are.
+    items: (u64, u64),
 }
 
 impl State {
@@ -50,14 +55,32 @@ impl State {
         let head = Head {
             zxid: self.zxid,
             cluster: self.cluster,
-            rules: self.rules,
+            version: self.version,
             digest: self.digest(),
             sessions: self.sessions.len() as u64,
             nodes: self.tree.node_count(),
+            members: self.members.clone(),
         };
         let sessions = self.sessions.values().cloned().collect::<Vec<_>>().into_iter();
         let blocks = self.tree.freeze().into_iter();
-        Encoder { zxid: self.zxid, head: Some(head), sessions, blocks, current: None, chunk_bytes }
+        Encoder {
+            zxid: self.zxid,
+            items: (0, head.sessions + head.nodes),
+            head: Some(head),
+            sessions,
+            blocks,
+            current: None,
+            chunk_bytes,
+            // Rule: formats follow the ensemble's version, so that an older server can read them.
+            format: self.version,
+        }
+    }
+
+    /// An empty state of a newer version, in the first format. Every release can read that, and
+    /// stops with the advice to upgrade rather than install it.
+    pub fn notice_of_version(version: Version, zxid: Zxid) -> Encoder {
+        let chunks = Self { version, zxid, ..Self::default() }.freeze(CHUNK_BYTES);
+        Encoder { format: Version::FIRST, ..chunks }
     }
 }
 
@@ -66,10 +89,15 @@ impl Encoder {
         self.zxid
     }
 
+    pub fn percent_done(&self) -> u32 {
+        (self.items.0 * 100 / self.items.1.max(1)) as u32
+    }
+
     /// Appends the next session or node, if any is left.
     fn encode_item(&mut self, out: &mut Vec<u8>) -> Option<()> {
         if let Some(session) = self.sessions.next() {
             session.encode(out);
+            self.items.0 += 1;
             return Some(());
         }
         loop {
@@ -78,6 +106,7 @@ impl Encoder {
                     *position += 1;
                     if let Some(node) = cell {
                         node.encode(out);
+                        self.items.0 += 1;
                         return Some(());
                     }
                 }
@@ -93,7 +122,7 @@ impl Iterator for Encoder {
     fn next(&mut self) -> Option<Bytes> {
         let head = self.head.take();
         let mut out = match head {
-            Some(_) => FileKind::SNAPSHOT.header().to_vec(),
+            Some(_) => FileKind::SNAPSHOT.header(self.format).to_vec(),
             None => Vec::with_capacity(self.chunk_bytes + self.chunk_bytes / 8),
         };
         let body = out.len() + CHUNK_HEADER_BYTES;
@@ -121,11 +150,12 @@ impl Decoder {
     pub fn feed(&mut self, chunk: &[u8]) -> Result<Option<State>, Flaw> {
         let Some((head, state)) = &mut self.0 else {
             let head = Head::from_cbor(verified_body(FileKind::SNAPSHOT.strip_header(chunk)?)?)?;
-            let (zxid, cluster, rules) = (head.zxid, head.cluster, head.rules);
-            self.0 = Some((
-                head,
-                State { zxid, cluster, rules, tree: Tree::bare(), sessions: BTreeMap::new() },
-            ));
+            let Head { zxid, cluster, version, .. } = head;
+            if !(Version::FIRST..=Version::NEWEST).contains(&version) {
+                return Err(Flaw::TooNew(version));
+            }
+            let (members, tree, sessions) = (head.members.clone(), Tree::bare(), BTreeMap::new());
+            self.0 = Some((head, State { zxid, cluster, version, members, tree, sessions }));
             return Ok(None);
         };
         let mut items = verified_body(chunk)?;

@@ -13,11 +13,14 @@ use super::slab::{Block, Slab, Slot};
 use super::znode::{Counters, Znode};
 use crate::{Acl, Permissions, SessionId, Zxid, path};
 
+/// Lists the members, in the form that ZooKeeper's clients read.
+pub const CONFIG_NODE: &str = "/zookeeper/config";
+
 /// The nodes that ZooKeeper's clients expect, with places that no other child can take.
 pub const BUILT_IN: [(&str, u64); 4] = [
     ("/", 0),
     ("/zookeeper", u64::MAX),
-    ("/zookeeper/config", u64::MAX - 1),
+    (CONFIG_NODE, u64::MAX - 1),
     ("/zookeeper/quota", u64::MAX),
 ];
 
@@ -65,7 +68,7 @@ impl Tree {
                 0 => {}
                 children => node.counters_mut().children = children as u64,
             }
-            if path == "/zookeeper/config" {
+            if path == CONFIG_NODE {
                 node.set_acl(store(vec![Acl::anyone(Permissions::READ)]));
             }
             tree.insert(node);

@@ -1,13 +1,11 @@
 //! One node as the tree stores it.
 
-use std::sync::Arc;
-
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::access::StoredAcl;
 use super::value::Value;
 use crate::protocol::codec::{Cbor, Malformed, cbor_enum, cbor_struct, put_text, take_text};
-use crate::{Acl, Node, SessionId, Stat, Zxid};
+use crate::{Node, SessionId, Stat, Zxid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
@@ -189,15 +187,5 @@ impl Cbor for Box<str> {
 
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         take_text(input).map(Self::from)
-    }
-}
-
-impl Cbor for Arc<Vec<Acl>> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        Vec::encode(self, out);
-    }
-
-    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Vec::decode(input).map(Arc::new)
     }
 }

@@ -2,11 +2,8 @@
 
 use crc32c::crc32c;
 
-use crate::Zxid;
 use crate::protocol::codec::Malformed;
-
-/// The version of every file that this release writes.
-const VERSION: u32 = 1;
+use crate::{Version, Zxid};
 
 pub const HEADER_BYTES: usize = 16;
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
@@ -16,8 +13,11 @@ pub const TEMPORARY_SUFFIX: &str = ".tmp";
 pub enum Flaw {
     #[error("{0}")]
     Damaged(String),
-    #[error("it is in format {0}, and this release reads up to format {VERSION}; upgrade zabra")]
-    TooNew(u32),
+    #[error(
+        "it is in format {0}, which is newer than this release; install a release of zabra that \
+         supports version {0}"
+    )]
+    TooNew(Version),
 }
 
 impl Flaw {
@@ -44,8 +44,13 @@ impl FileKind {
     pub const SNAPSHOT: Self = Self { magic: b"zabraSNP", prefix: "snapshot" };
 
     /// Eight bytes of magic, the version, and a checksum that tells a newer file from a damaged one.
-    pub fn header(self) -> [u8; HEADER_BYTES] {
-        self.header_of(VERSION)
+    pub fn header(self, version: Version) -> [u8; HEADER_BYTES] {
+        let mut header = [0; HEADER_BYTES];
+        header[..8].copy_from_slice(self.magic);
+        header[8..12].copy_from_slice(&version.0.to_be_bytes());
+        let checksum = crc32c(&header[..12]);
+        header[12..].copy_from_slice(&checksum.to_be_bytes());
+        header
     }
 
     /// What follows the header.
@@ -53,10 +58,10 @@ impl FileKind {
         let foreign =
             || Flaw::Damaged(format!("it does not start as a zabra {} file", self.prefix));
         let (header, rest) = file.split_first_chunk::<HEADER_BYTES>().ok_or_else(foreign)?;
-        match u32::from_be_bytes([header[8], header[9], header[10], header[11]]) {
-            version if *header != self.header_of(version) => Err(foreign()),
-            VERSION => Ok(rest),
-            version => Err(Flaw::TooNew(version)),
+        match Version(u32::from_be_bytes([header[8], header[9], header[10], header[11]])) {
+            version if *header != self.header(version) => Err(foreign()),
+            version if version > Version::NEWEST => Err(Flaw::TooNew(version)),
+            _ => Ok(rest),
         }
     }
 
@@ -78,15 +83,6 @@ impl FileKind {
         let mut keys: Vec<FileKey> = names.iter().filter_map(parse).collect();
         keys.sort();
         keys
-    }
-
-    fn header_of(self, version: u32) -> [u8; HEADER_BYTES] {
-        let mut header = [0; HEADER_BYTES];
-        header[..8].copy_from_slice(self.magic);
-        header[8..12].copy_from_slice(&version.to_be_bytes());
-        let checksum = crc32c(&header[..12]);
-        header[12..].copy_from_slice(&checksum.to_be_bytes());
-        header
     }
 }
 

@@ -1,6 +1,7 @@
 //! The small file that holds a server's identity and promises.
 
 use std::io;
+use std::sync::Arc;
 
 use crc32c::crc32c;
 
@@ -8,7 +9,8 @@ use super::disk::Directory;
 use super::format::{FileKind, Flaw};
 use crate::protocol::codec::{Cbor, cbor_struct};
 use crate::server::state::entry::ClusterId;
-use crate::{Epoch, ServerId};
+use crate::server::state::members::Members;
+use crate::{Epoch, ServerId, Version, Zxid};
 
 pub const META_FILE: &str = "meta";
 
@@ -25,8 +27,22 @@ pub struct Meta {
     pub lineage: u64,
     /// It lost data to damage, and must not vote until a leader has caught it up.
     pub is_repairing: bool,
+    /// The newest version of anything in these files, and so this file's format.
+    pub version: Version,
+    /// The entry that made it a member. `None` until a leader has said.
+    pub joined: Option<Zxid>,
+    /// It has never met a server that began on an earlier release, so the ensemble is new. An
+    /// earlier release drops this field when it saves the file.
+    pub is_founder: bool,
+    /// The last list known to be committed, for when the other files are damaged.
+    pub members: Option<Arc<Members>>,
+    /// The superuser that a server which joined has taken from its leader.
+    pub super_digest: Option<String>,
 }
-cbor_struct!(Meta { server, cluster, accepted_epoch, current_epoch, lineage, is_repairing });
+cbor_struct!(Meta {
+    server, cluster, accepted_epoch, current_epoch, lineage, is_repairing;
+    version, joined, is_founder, members, super_digest
+});
 
 impl Meta {
     pub fn parse(file: &[u8]) -> Result<Self, Flaw> {
@@ -42,7 +58,8 @@ impl Meta {
         let body = self.to_cbor();
         directory.replace(
             META_FILE,
-            &[&FileKind::META.header()[..], &crc32c(&body).to_be_bytes(), &body].concat(),
+            &[&FileKind::META.header(self.version)[..], &crc32c(&body).to_be_bytes(), &body]
+                .concat(),
         )
     }
 }

@@ -41,6 +41,8 @@ pub enum OpenError {
     WrongServer { dir: PathBuf, found: ServerId, configured: ServerId },
     #[error("directory {} holds ZooKeeper's data and none of zabra's; convert it with `zabra import`", dir.display())]
     ZooKeeperData { dir: PathBuf },
+    #[error("directory {} holds none of zabra's data; give a server's `data_dir`", dir.display())]
+    NoData { dir: PathBuf },
     #[error("directory {} already holds data; give an empty directory", dir.display())]
     NotEmpty { dir: PathBuf },
     #[error(

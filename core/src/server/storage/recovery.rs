@@ -17,6 +17,7 @@ use crate::server::ServerConfig;
 use crate::server::replica::History;
 use crate::server::state::State;
 use crate::server::state::entry::Entry;
+use crate::server::state::members::Members;
 
 /// What a server starts from.
 #[derive(Default)]
@@ -31,6 +32,13 @@ pub struct Recovered {
     pub is_damaged: bool,
     pub had_torn_tail: bool,
     pub had_bad_snapshot: bool,
+}
+
+/// The last segment of the log, and its last entry.
+struct Tail {
+    key: FileKey,
+    content: Vec<u8>,
+    last: Zxid,
 }
 
 enum Failure {
@@ -48,6 +56,15 @@ impl From<io::Error> for Failure {
 fn flawed(directory: &dyn Directory, name: &str) -> impl Fn(Flaw) -> Failure + use<> {
     let file = directory.path().join(name);
     move |flaw| Failure::Flawed(file.clone(), flaw)
+}
+
+/// Only a majority that does without this server can vouch for what it has lost. Each list may be
+/// out of date, and waiting in vain does no harm, so any of them will do.
+fn can_be_repaired(config: &ServerConfig, meta: &Meta) -> bool {
+    let is_spare = |members: &Members| members.reached_by_majority(|voter| voter.id != config.id);
+    config.is_joining
+        || is_spare(&config.listed_members())
+        || meta.members.as_deref().is_some_and(is_spare)
 }
 
 impl Storage {
@@ -71,9 +88,7 @@ impl Storage {
             }
             Err(Failure::Io(error)) => Err(error),
             Err(Failure::Refused(error)) => return Err(error),
-            Err(Failure::Flawed(file, Flaw::Damaged(cause)))
-                if config.reached_by_majority(|id| id != config.id) =>
-            {
+            Err(Failure::Flawed(file, Flaw::Damaged(cause))) if can_be_repaired(config, &meta) => {
                 tracing::error!(file = %file.display(), cause, "found damage; not voting until a leader has replaced the data");
                 storage.await_repair(config, meta)
             }
@@ -87,8 +102,33 @@ impl Storage {
             .map_err(|source| OpenError::Io { dir, source })
     }
 
+    /// Reads what `directories` hold, and changes nothing.
+    pub fn read(directories: Directories) -> Result<Recovered, OpenError> {
+        let dir = directories.data.path().to_owned();
+        let mut storage = Self::detached(directories, 0, 0);
+        let mut read = || {
+            let no_data = || Failure::Refused(OpenError::NoData { dir: dir.clone() });
+            let meta = storage.read_meta()?.filter(|meta| meta.lineage != 0).ok_or_else(no_data)?;
+            storage.lineage = meta.lineage;
+            let mut recovered = Recovered { meta, ..Recovered::default() };
+            let bad_snapshots = storage.load_snapshot(&mut recovered)?;
+            storage.replay(&mut recovered, &bad_snapshots, 0).map(|_| recovered)
+        };
+        read().map_err(|failure| match failure {
+            Failure::Io(source) => OpenError::Io { dir, source },
+            Failure::Flawed(file, flaw) => OpenError::Unreadable { file, flaw },
+            Failure::Refused(error) => error,
+        })
+    }
+
     fn recover(&mut self, config: &ServerConfig, meta: &mut Meta) -> Result<Recovered, Failure> {
         let Directories { data, log } = self.directories.clone();
+        // Rule: a release that is too old for a directory leaves it untouched.
+        let stored = self.read_meta()?;
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.version > config.supports) {
+            return Err(flawed(&*data, META_FILE)(Flaw::TooNew(stored.version)));
+        }
+        *meta = stored.unwrap_or(Meta { is_founder: !config.is_joining, ..Meta::default() });
         for directory in [&data, &log] {
             let is_draft = |name: &&String| {
                 name.ends_with(TEMPORARY_SUFFIX)
@@ -102,12 +142,12 @@ impl Storage {
             // The last process may have died between a rename and its sync.
             directory.sync()?;
         }
-        self.load_meta(config, meta)?;
+        self.claim(config, meta)?;
         self.lineage = meta.lineage;
         let mut recovered = Recovered::default();
         let bad_snapshots = self.load_snapshot(&mut recovered)?;
-        let reaches = bad_snapshots.first().map_or(recovered.state.zxid, |key| key.zxid);
-        self.replay(&mut recovered, reaches, config)?;
+        let tail = self.replay(&mut recovered, &bad_snapshots, config.storage.history_bytes)?;
+        self.resume(tail, &mut recovered)?;
         self.remove_files(|kind, key| {
             key.lineage != meta.lineage
                 || (kind == FileKind::SNAPSHOT && bad_snapshots.contains(&key))
@@ -115,19 +155,25 @@ impl Storage {
         Ok(recovered)
     }
 
-    fn load_meta(&mut self, config: &ServerConfig, meta: &mut Meta) -> Result<(), Failure> {
-        let data = self.directories.data.clone();
-        let (names, dir) = (data.list()?, data.path().to_owned());
+    /// `None` in a directory that no server has used.
+    fn read_meta(&self) -> Result<Option<Meta>, Failure> {
+        let data = &*self.directories.data;
+        let (names, flawed) = (data.list()?, flawed(data, META_FILE));
         if names.iter().any(|name| name == META_FILE) {
-            *meta = Meta::parse(&data.open(META_FILE)?.read_all()?)
-                .map_err(flawed(&*data, META_FILE))?;
+            Meta::parse(&data.open(META_FILE)?.read_all()?).map(Some).map_err(flawed)
         } else if self.newest_lineage()?.is_some() {
-            return Err(flawed(&*data, META_FILE)(Flaw::damaged(
-                "it is missing, though a log or snapshot is there",
-            )));
+            Err(flawed(Flaw::damaged("it is missing, though a log or snapshot is there")))
         } else if names.iter().any(|name| name == "version-2") {
-            return Err(Failure::Refused(OpenError::ZooKeeperData { dir }));
+            Err(Failure::Refused(OpenError::ZooKeeperData { dir: data.path().to_owned() }))
+        } else {
+            Ok(None)
         }
+    }
+
+    /// Makes sure that the directories are this server's, and have a log.
+    fn claim(&mut self, config: &ServerConfig, meta: &mut Meta) -> Result<(), Failure> {
+        let data = self.directories.data.clone();
+        let dir = data.path().to_owned();
         match meta.server.replace(config.id) {
             Some(found) if found != config.id => {
                 return Err(Failure::Refused(OpenError::WrongServer {
@@ -169,13 +215,14 @@ impl Storage {
         Ok(bad)
     }
 
-    /// Reads the log from the snapshot on, which must go at least as far as `reaches`.
+    /// Reads the log from the snapshot on. It must reach as far as any bad snapshot did.
     fn replay(
-        &mut self,
+        &self,
         recovered: &mut Recovered,
-        reaches: Zxid,
-        config: &ServerConfig,
-    ) -> Result<(), Failure> {
+        bad_snapshots: &[FileKey],
+        history_bytes: usize,
+    ) -> Result<Tail, Failure> {
+        let reaches = bad_snapshots.first().map_or(recovered.state.zxid, |key| key.zxid);
         let (directory, snapshot) = (self.directories.log.clone(), recovered.state.zxid);
         let segments = self.own(FileKind::LOG.keys(&directory.list()?));
         let Some(first) = segments.iter().rposition(|key| key.zxid <= snapshot) else {
@@ -187,16 +234,17 @@ impl Storage {
             };
             return Err(flawed(&*directory, "")(Flaw::Damaged(cause)));
         };
-        for (index, key) in segments.iter().enumerate().skip(first) {
-            let name = FileKind::LOG.name(*key);
+        let mut segments = segments[first..].iter().peekable();
+        loop {
+            let key = *segments.next().expect("the last segment ends the loop");
+            let name = FileKind::LOG.name(key);
             let flawed = flawed(&*directory, &name);
-            let file = directory.open(&name)?;
-            let content = file.read_all()?;
+            let content = directory.open(&name)?.read_all()?;
             let mut reader = SegmentReader::new(&content).map_err(&flawed)?;
             let last = recovered
-                .replay_segment(&mut reader, key.zxid, snapshot, config)
+                .replay_segment(&mut reader, key.zxid, snapshot, history_bytes)
                 .map_err(&flawed)?;
-            let next = segments.get(index + 1);
+            let next = segments.peek();
             if next.is_some_and(|next| next.zxid == last) {
                 continue;
             }
@@ -204,13 +252,25 @@ impl Storage {
             if next.is_some() || last < reaches {
                 return Err(flawed(Flaw::Damaged(format!("the entries after {last} are missing"))));
             }
-            recovered.had_torn_tail = reader.is_torn();
-            if recovered.had_torn_tail {
-                tracing::info!(file = name, after = %last, "dropping a write that was cut short and never acknowledged");
-            }
-            self.log =
-                Some(Log { segment: SegmentWriter::resume(file, &reader)?, start: key.zxid, last });
+            return Ok(Tail { key, content, last });
         }
+    }
+
+    /// Opens the last segment for appending.
+    fn resume(
+        &mut self,
+        Tail { key, content, last }: Tail,
+        recovered: &mut Recovered,
+    ) -> io::Result<()> {
+        let name = FileKind::LOG.name(key);
+        let mut reader = SegmentReader::new(&content).map_err(io::Error::other)?;
+        reader.by_ref().for_each(drop);
+        recovered.had_torn_tail = reader.is_torn();
+        if recovered.had_torn_tail {
+            tracing::info!(file = name, after = %last, "dropping a write that was cut short and never acknowledged");
+        }
+        let segment = SegmentWriter::resume(self.directories.log.open(&name)?, &reader)?;
+        self.log = Some(Log { segment, start: key.zxid, last });
         Ok(())
     }
 
@@ -247,7 +307,7 @@ impl Recovered {
         reader: &mut SegmentReader<'_>,
         start: Zxid,
         snapshot: Zxid,
-        config: &ServerConfig,
+        history_bytes: usize,
     ) -> Result<Zxid, Flaw> {
         let (mut last, mut touches) = (start, Vec::new());
         for encoded in reader {
@@ -267,7 +327,7 @@ impl Recovered {
             while let Some(entry) = self.history.take_unapplied(committed) {
                 self.state.apply(entry, &mut touches);
             }
-            self.history.trim(config.storage.history_bytes, None);
+            self.history.trim(history_bytes, None);
         }
         Ok(last)
     }

@@ -4,6 +4,8 @@
 //! a CRC-32C of those two with the salt and the record's offset. The body is one entry. A
 //! record without a body is a *seal*, written after an fsync returns: it proves that all before
 //! it was durable, which is how recovery tells damage from a torn tail.
+//!
+//! This layout is the same in every version. The meta file tells which entries a log may hold.
 
 use std::io;
 
@@ -11,6 +13,7 @@ use crc32c::{crc32c, crc32c_append};
 
 use super::disk::{Directory, File};
 use super::format::{FileKey, FileKind, Flaw, HEADER_BYTES};
+use crate::Version;
 
 const RECORD_HEADER_BYTES: usize = 12;
 const FIRST_RECORD: usize = HEADER_BYTES + 8;
@@ -115,8 +118,12 @@ impl SegmentWriter {
         let (name, salt_bytes) = (FileKind::LOG.name(key), salt.to_be_bytes());
         directory.replace(
             &name,
-            &[&FileKind::LOG.header()[..], &salt_bytes, &crc32c(&salt_bytes).to_be_bytes()]
-                .concat(),
+            &[
+                &FileKind::LOG.header(Version::FIRST)[..],
+                &salt_bytes,
+                &crc32c(&salt_bytes).to_be_bytes(),
+            ]
+            .concat(),
         )?;
         Ok(Self {
             file: directory.open(&name)?,

@@ -1,14 +1,18 @@
 //! The one true log. The first server to apply an entry commits it; all others must agree.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use zabra_core::protocol::Code;
 use zabra_core::protocol::codec::Cbor;
+use zabra_core::server::replica::Replica;
 use zabra_core::server::state::entry::{Entry, Txn, Write};
+use zabra_core::server::state::members::Members;
 use zabra_core::server::state::{Applied, State};
-use zabra_core::{Epoch, SessionId, Zxid};
+use zabra_core::{Epoch, EventKind, SessionId, Version, Zxid};
 
-use super::model::{Model, Step, Verdict, WriteId, writer_of};
+use super::model::{Author, Model, Place, Step, Verdict, WriteId, client_of, writer_of};
 use crate::reach::{Path, Reach};
 use crate::time::Micros;
 
@@ -23,8 +27,12 @@ pub struct Commit {
     pub steps: Vec<Step>,
 }
 
-struct Proposal {
+#[derive(Clone)]
+pub struct Proposal {
     encoded: Bytes,
+    /// The members and the version of a log that ends in it.
+    pub members: Arc<Members>,
+    pub version: Version,
     /// A bit for each server whose disk has ever held it durably.
     holders: u32,
 }
@@ -45,9 +53,11 @@ struct Issued {
 }
 
 pub struct Ledger {
-    voters: usize,
+    /// The committed list, and the later ones that some log has held.
+    lists: Vec<Arc<Members>>,
     pub commits: Vec<Commit>,
     proposals: BTreeMap<Zxid, Proposal>,
+    has_proposed_upgrade: bool,
     epochs: BTreeSet<Epoch>,
     /// A plain replay of the log, which has seen no snapshot, restart or truncation.
     replay: State,
@@ -56,13 +66,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(voters: usize) -> Self {
+    pub fn new(founders: Members) -> Self {
         let replay = State::default();
         let (digest, model) = (replay.digest(), Model::default());
+        let (members, version) = (Arc::new(founders), Version::FIRST);
+        let start = Proposal { encoded: Bytes::new(), members, version, holders: 0 };
         Self {
-            voters,
+            lists: vec![start.members.clone()],
             commits: vec![Commit { zxid: Zxid(0), digest, model, steps: Vec::new() }],
-            proposals: BTreeMap::new(),
+            proposals: BTreeMap::from([(Zxid(0), start)]),
+            has_proposed_upgrade: false,
             epochs: BTreeSet::new(),
             replay,
             sessions: BTreeMap::new(),
@@ -92,12 +105,56 @@ impl Ledger {
         );
     }
 
-    /// Notes an entry that some server has added to its log.
-    pub fn proposed(&mut self, encoded: &Bytes) {
+    /// The committed members.
+    pub fn members(&self) -> &Arc<Members> {
+        &self.lists[0]
+    }
+
+    /// The lists that are in force somewhere, or may come to be.
+    pub fn live_lists(&self) -> impl Iterator<Item = &Arc<Members>> {
+        self.lists.iter()
+    }
+
+    pub fn has_proposed_upgrade(&self) -> bool {
+        self.has_proposed_upgrade
+    }
+
+    /// Notes an entry that some server has added to its log. If it is a new list of members, this
+    /// gives the entry before it, and that list.
+    pub fn proposed(&mut self, encoded: &Bytes) -> Option<(Proposal, Arc<Members>)> {
         let zxid = zxid_of(encoded);
-        let new = || Proposal { encoded: encoded.clone(), holders: 0 };
-        let known = self.proposals.entry(zxid).or_insert_with(new);
-        assert!(known.encoded == *encoded, "two different entries have zxid {zxid}");
+        if let Some(known) = self.proposals.get(&zxid) {
+            assert!(known.encoded == *encoded, "two different entries have zxid {zxid}");
+            return None;
+        }
+        let entry = Entry::from_cbor(encoded).expect("a proposed entry decodes");
+        let before = self.proposals[&entry.previous].clone();
+        let mut proposal = Proposal { encoded: encoded.clone(), holders: 0, ..before.clone() };
+        if let Txn::Members { version, members } = entry.txn {
+            assert!(
+                entry.committed >= before.members.zxid && entry.committed.epoch() == zxid.epoch(),
+                "{zxid} changes the members too soon, with only {} committed",
+                entry.committed
+            );
+            (proposal.version, proposal.members) = (version, members.clone());
+            self.lists.push(members);
+            self.has_proposed_upgrade = true;
+        }
+        let news = (proposal.members.zxid == zxid).then(|| (before, proposal.members.clone()));
+        self.proposals.insert(zxid, proposal);
+        news
+    }
+
+    /// Checks that a server counts by the list that its log ends in.
+    pub fn check_members(&self, server: usize, replica: &Replica) {
+        let (last, in_force) = (replica.history().last(), replica.members());
+        let wanted = &self.proposals[&last].members;
+        assert!(
+            last == Zxid(0) || in_force.zxid == wanted.zxid,
+            "server {server} counts by the list of {}, though its log ends in that of {}",
+            in_force.zxid,
+            wanted.zxid
+        );
     }
 
     pub fn made_durable(&mut self, server: usize, zxid: Zxid) {
@@ -108,14 +165,20 @@ impl Ledger {
     }
 
     /// Checks a server's state, committing whatever it is the first to have applied.
-    pub fn applied(&mut self, server: usize, state: &State, now: Micros, reach: &mut Reach) {
+    pub fn applied(&mut self, server: usize, replica: &Replica, now: Micros, reach: &mut Reach) {
+        let state = replica.state();
         let (mut fresh, mut zxid) = (Vec::new(), state.zxid);
         while zxid > self.last().zxid {
-            let Proposal { encoded, holders } = &self.proposals[&zxid];
-            let copies = (holders % (1 << self.voters)).count_ones() as usize;
+            let Proposal { encoded, holders, .. } = &self.proposals[&zxid];
+            let is_majority = |end: Zxid| {
+                let voters = self.proposals[&end].members.voters().map(|voter| voter.id.0);
+                let voters = voters.fold(0_u32, |bits, id| bits | 1 << id);
+                (holders & voters).count_ones() > voters.count_ones() / 2
+            };
+            // Its leader may have proposed the next list since, in the same turn.
             assert!(
-                copies > self.voters / 2,
-                "not durable on a majority: server {server} applied {zxid}, which {copies} voters hold"
+                is_majority(replica.history().last()) || is_majority(state.zxid),
+                "not durable on a majority: server {server} applied {zxid}, which {holders:#b} hold"
             );
             let entry = Entry::from_cbor(encoded).expect("a proposed entry decodes");
             zxid = entry.previous;
@@ -172,13 +235,23 @@ impl Ledger {
     }
 
     fn commit(&mut self, entry: Entry, now: Micros, reach: &mut Reach) {
-        let (zxid, mut model) = (entry.zxid, self.last().model);
+        let (zxid, mut model) = (entry.zxid, self.last().model.clone());
         reach.note(Path::Committed);
         if zxid.counter() == u32::MAX {
             reach.note(Path::CounterEnded);
         }
         let steps = match &entry.txn {
-            Txn::Write(write) => self.write(write, zxid, &mut model, reach),
+            Txn::Write(write) => self.write(write, &entry, &mut model, reach),
+            Txn::Reap { path } => {
+                let step = model.reap(path, entry.time_ms);
+                reach.note_if(
+                    step.is_some_and(|it| it.place == Place::Queue),
+                    Path::ContainerReaped,
+                );
+                reach.note_if(step.is_some_and(|it| it.place != Place::Queue), Path::TtlReaped);
+                step.into_iter().collect()
+            }
+            Txn::Members { members, .. } => self.take_members(members, reach),
             Txn::Close { session } => {
                 self.close(*session, now, reach);
                 model.close(*session)
@@ -197,6 +270,20 @@ impl Ledger {
         self.commits.push(Commit { zxid, digest: self.replay.digest(), model, steps });
     }
 
+    fn take_members(&mut self, after: &Members, reach: &mut Reach) -> Vec<Step> {
+        let before = self.members().clone();
+        self.lists.retain(|list| list.zxid >= after.zxid);
+        self.lists.sort_by_key(|list| list.zxid);
+        let (had, has) = (before.voters().count(), after.voters().count());
+        reach.note_if(!before.is_stored(), Path::Upgraded);
+        reach.note_if(has > had, Path::VoteGiven);
+        reach.note_if(has < had, Path::VoteTaken);
+        reach.note_if(after.voters().all(|voter| voter.joined > Zxid(0)), Path::AllReplaced);
+        let published = if before.is_stored() { before.config_lines() } else { String::new() };
+        let is_news = published != after.config_lines();
+        is_news.then_some(Step::new(Place::Config, EventKind::Changed)).into_iter().collect()
+    }
+
     fn close(&mut self, id: SessionId, now: Micros, reach: &mut Reach) {
         let session = self.session(id);
         if !std::mem::replace(&mut session.is_closed, true) {
@@ -213,7 +300,7 @@ impl Ledger {
     fn write(
         &mut self,
         write: &Write,
-        zxid: Zxid,
+        &Entry { zxid, time_ms, .. }: &Entry,
         model: &mut Model,
         reach: &mut Reach,
     ) -> Vec<Step> {
@@ -230,7 +317,10 @@ impl Ledger {
             self.writes[id].after.is_none_or(|earlier| self.outcome(earlier).is_some()),
             "session order: write {id} overtook an earlier one, at {zxid}"
         );
-        let verdict = model.write(&write.changes, write.session, zxid);
+        let client = write.caller.proven().first().and_then(client_of);
+        let verdict =
+            model.write(&write.changes, &Author { session: write.session, client, zxid, time_ms });
+        reach.note_if(matches!(verdict, Err((Code::Denied, _))), Path::Denied);
         let steps = verdict.clone().unwrap_or_default();
         self.writes[id].applied = Some((self.commits.len(), verdict));
         steps

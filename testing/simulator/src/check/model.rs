@@ -4,10 +4,15 @@ use bytes::Bytes;
 use fastrand::Rng;
 use zabra_core::limits::MAX_REQUEST_BYTES;
 use zabra_core::protocol::{Change, Code, Lifetime, Parents, Reply, Request};
-use zabra_core::{Condition, EventKind, Outcome, SessionId, Stat, Zxid};
+use zabra_core::{
+    Acl, Condition, EventKind, Identity, Outcome, Permissions, SessionId, Stat, Zxid,
+};
 
 /// Few, so that clients collide.
 pub const KEYS: [&str; 4] = ["/a", "/b", "/c", "/d"];
+/// A container of sequential, ephemeral nodes.
+pub const QUEUE: &str = "/q";
+const ITEM_PREFIX: &str = "/q/n";
 /// What follows the write's id in every value.
 pub const PADDING: &[u8] = b"........";
 
@@ -20,14 +25,15 @@ pub struct Node {
     version: u64,
     czxid: Zxid,
     mzxid: Zxid,
+    mtime: u64,
     owner: Option<SessionId>,
 }
 
 impl Node {
     /// A node as a server shows it.
     pub fn seen(data: &[u8], stat: &Stat) -> Self {
-        let Stat { version, czxid, mzxid, ephemeral_owner: owner, .. } = *stat;
-        Self { writer: writer_of_value(data), version, czxid, mzxid, owner }
+        let Stat { version, czxid, mzxid, mtime, ephemeral_owner: owner, .. } = *stat;
+        Self { writer: writer_of_value(data), version, czxid, mzxid, mtime, owner }
     }
 
     pub fn mzxid(&self) -> Zxid {
@@ -35,63 +41,159 @@ impl Node {
     }
 }
 
-/// What one step did to one key, and the version that it left.
+/// What a key was created with, and no read shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Terms {
+    ttl_ms: Option<u64>,
+    /// The only client that its ACL lets set it.
+    sole_writer: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Key(usize),
+    Queue,
+    /// The queue's child with this number.
+    Item(u64),
+    /// The node that lists the members.
+    Config,
+}
+
+impl Place {
+    pub fn path(self) -> String {
+        match self {
+            Self::Key(key) => KEYS[key].to_owned(),
+            Self::Config => "/zookeeper/config".to_owned(),
+            Self::Queue => QUEUE.to_owned(),
+            Self::Item(number) => format!("{ITEM_PREFIX}{number:010}"),
+        }
+    }
+}
+
+/// What one step did to one node, and the version that it left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
-    pub key: usize,
+    pub place: Place,
     pub kind: EventKind,
     version: u64,
 }
 
-/// The steps of a write, or the code and index of the one that failed.
+impl Step {
+    pub fn new(place: Place, kind: EventKind) -> Self {
+        Self { place, kind, version: 0 }
+    }
+}
+
+/// The steps of a write, or the code and index of the change that failed.
 pub type Verdict = Result<Vec<Step>, (Code, u32)>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Model(pub [Option<Node>; KEYS.len()]);
+/// Who writes, and when.
+pub struct Author {
+    pub session: SessionId,
+    pub client: Option<usize>,
+    pub zxid: Zxid,
+    pub time_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Queue {
+    next_number: u64,
+    items: Vec<(u64, SessionId, Zxid)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Model {
+    pub keys: [Option<Node>; KEYS.len()],
+    terms: [Terms; KEYS.len()],
+    queue: Option<Queue>,
+}
 
 impl Model {
-    pub fn write(&mut self, changes: &[Change], session: SessionId, zxid: Zxid) -> Verdict {
-        let mut draft = *self;
-        let step =
-            |(change, index)| draft.step(change, session, zxid).map_err(|code| (code, index));
-        let steps = changes.iter().zip(0..).map(step).collect::<Verdict>()?;
+    pub fn has_queue(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    pub fn write(&mut self, changes: &[Change], author: &Author) -> Verdict {
+        let (mut draft, mut steps) = (self.clone(), Vec::new());
+        for (change, index) in changes.iter().zip(0..) {
+            let step = match change.path().strip_prefix(ITEM_PREFIX) {
+                Some("") => Ok(draft.enqueue(author, &mut steps)),
+                Some(number) => draft.dequeue(number.parse().expect("an item's number")),
+                None => draft.change_key(change, author),
+            };
+            steps.push(step.map_err(|code| (code, index))?);
+        }
         *self = draft;
         Ok(steps)
     }
 
     /// Deletes a session's nodes, oldest first.
     pub fn close(&mut self, session: SessionId) -> Vec<Step> {
-        let mut owned: Vec<(Zxid, usize)> = (0..KEYS.len())
-            .filter_map(|key| {
-                self.0[key].take_if(|node| node.owner == Some(session)).zip(Some(key))
-            })
-            .map(|(node, key)| (node.czxid, key))
-            .collect();
-        owned.sort();
-        owned
-            .into_iter()
-            .map(|(_, key)| Step { key, kind: EventKind::Deleted, version: 0 })
-            .collect()
+        let mut owned: Vec<(Zxid, Place)> = Vec::new();
+        for (key, cell) in self.keys.iter_mut().enumerate() {
+            let node = cell.take_if(|node| node.owner == Some(session));
+            owned.extend(node.map(|node| (node.czxid, Place::Key(key))));
+        }
+        if let Some(Queue { items, .. }) = &mut self.queue {
+            let its_own = items.extract_if(.., |(_, owner, _)| *owner == session);
+            owned.extend(its_own.map(|(number, _, czxid)| (czxid, Place::Item(number))));
+        }
+        owned.sort_by_key(|(czxid, _)| *czxid);
+        owned.into_iter().map(|(_, place)| Step::new(place, EventKind::Deleted)).collect()
     }
 
-    fn step(&mut self, change: &Change, session: SessionId, zxid: Zxid) -> Result<Step, Code> {
+    /// Deletes the queue if it is empty, or a key if its time to live has passed.
+    pub fn reap(&mut self, path: &str, time_ms: u64) -> Option<Step> {
+        let place = if path == QUEUE {
+            self.queue.take_if(|queue| queue.items.is_empty()).map(|_| Place::Queue)
+        } else {
+            let (key, ttl_ms) = (key_of(path), self.terms[key_of(path)].ttl_ms?);
+            self.keys[key].take_if(|node| node.mtime + ttl_ms <= time_ms).map(|_| Place::Key(key))
+        };
+        place.map(|place| Step::new(place, EventKind::Deleted))
+    }
+
+    fn enqueue(&mut self, author: &Author, steps: &mut Vec<Step>) -> Step {
+        steps.extend(self.queue.is_none().then_some(Step::new(Place::Queue, EventKind::Created)));
+        let Queue { next_number, items } = self.queue.get_or_insert_default();
+        items.push((*next_number, author.session, author.zxid));
+        *next_number += 1;
+        Step::new(Place::Item(*next_number - 1), EventKind::Created)
+    }
+
+    fn dequeue(&mut self, number: u64) -> Result<Step, Code> {
+        let items = &mut self.queue.as_mut().ok_or(Code::NoNode)?.items;
+        items.remove(items.iter().position(|item| item.0 == number).ok_or(Code::NoNode)?);
+        Ok(Step::new(Place::Item(number), EventKind::Deleted))
+    }
+
+    fn change_key(&mut self, change: &Change, author: &Author) -> Result<Step, Code> {
         let (key, writer) = (key_of(change.path()), writer_of(change));
-        let cell = &mut self.0[key];
+        let (cell, terms) = (&mut self.keys[key], &mut self.terms[key]);
+        let (mzxid, mtime) = (author.zxid, author.time_ms);
         let kind = match (change, *cell) {
             (Change::Create { .. }, Some(_)) => return Err(Code::NodeExists),
-            (Change::Create { lifetime, .. }, None) => {
-                let owner = (*lifetime == Lifetime::Ephemeral).then_some(session);
-                *cell = Some(Node { writer, version: 0, czxid: zxid, mzxid: zxid, owner });
+            (Change::Create { lifetime, acl, .. }, None) => {
+                let owner = (*lifetime == Lifetime::Ephemeral).then_some(author.session);
+                *cell = Some(Node { writer, version: 0, czxid: mzxid, mzxid, mtime, owner });
+                terms.sole_writer = author.client.filter(|_| acl.is_some());
+                terms.ttl_ms =
+                    if let Lifetime::Ttl { millis } = lifetime { Some(*millis) } else { None };
                 EventKind::Created
             }
             (_, None) => return Err(Code::NoNode),
+            (Change::Set { .. }, _)
+                if terms.sole_writer.is_some_and(|it| Some(it) != author.client) =>
+            {
+                return Err(Code::Denied);
+            }
             (Change::Set { condition: Condition::Version(wanted), .. }, Some(node))
                 if node.version != *wanted =>
             {
                 return Err(Code::ConditionFailed);
             }
             (Change::Set { .. }, Some(node)) => {
-                *cell = Some(Node { writer, version: node.version + 1, mzxid: zxid, ..node });
+                *cell = Some(Node { writer, version: node.version + 1, mzxid, mtime, ..node });
                 EventKind::Changed
             }
             _ => {
@@ -99,7 +201,7 @@ impl Model {
                 EventKind::Deleted
             }
         };
-        Ok(Step { key, kind, version: cell.map_or(0, |node| node.version) })
+        Ok(Step { place: Place::Key(key), kind, version: cell.map_or(0, |node| node.version) })
     }
 
     /// One or two changes that would mostly succeed now.
@@ -112,35 +214,62 @@ impl Model {
         };
         let mut value = vec![PADDING[0]; value_bytes];
         value[..8].copy_from_slice(&(id as u64).to_be_bytes());
-        let data = Some(Bytes::from(value));
-        let invent = |_| {
-            let key = rng.usize(..KEYS.len());
-            let (path, data) = (KEYS[key].to_owned(), data.clone());
-            match (self.0[key], rng.u8(..10)) {
-                (None, 1..) | (Some(_), 0) => Change::Create {
+        // A huge write has no byte to spare for an ACL or a longer path.
+        (0..count).map(|_| self.invent_change(rng, id, value.clone().into(), !is_huge)).collect()
+    }
+
+    fn invent_change(&self, rng: &mut Rng, id: WriteId, value: Bytes, has_room: bool) -> Change {
+        // This condition always holds, and gives a delete somewhere to carry the id.
+        let delete = |path| Change::Delete { path, condition: Condition::MaxChildren(id as u64) };
+        let data = Some(value);
+        if has_room && rng.u8(..6) == 0 {
+            let oldest = self.queue.as_ref().and_then(|queue| queue.items.first());
+            let (path, acl, lifetime) = (ITEM_PREFIX.to_owned(), None, Lifetime::Ephemeral);
+            return match oldest.filter(|_| rng.u8(..4) > 0) {
+                Some((number, ..)) => delete(Place::Item(*number).path()),
+                None => Change::Create {
                     path,
                     data,
-                    acl: None,
-                    lifetime: if rng.bool() { Lifetime::Ephemeral } else { Lifetime::Persistent },
-                    is_sequential: false,
-                    parents: Parents::MustExist,
+                    acl,
+                    lifetime,
+                    is_sequential: true,
+                    parents: Parents::Containers,
                 },
-                // This condition always holds, and gives a delete somewhere to carry the id.
-                (_, 1..=2) => Change::Delete { path, condition: Condition::MaxChildren(id as u64) },
-                (Some(node), 3..=4) => {
-                    Change::Set { path, data, condition: Condition::Version(node.version) }
-                }
-                _ => Change::Set { path, data, condition: Condition::Exists },
+            };
+        }
+        let key = rng.usize(..KEYS.len());
+        let path = KEYS[key].to_owned();
+        match (self.keys[key], rng.u8(..10)) {
+            (None, 1..) | (Some(_), 0) => Change::Create {
+                path,
+                data,
+                acl: (has_room && rng.u8(..4) == 0).then(|| {
+                    let creator = Acl::new(Identity::new("auth", ""), Permissions::ALL);
+                    vec![Acl::anyone(Permissions::READ), creator]
+                }),
+                lifetime: match rng.u8(..5) {
+                    0 => Lifetime::Ttl { millis: rng.u64(50..500) },
+                    1..=2 => Lifetime::Ephemeral,
+                    _ => Lifetime::Persistent,
+                },
+                is_sequential: false,
+                parents: Parents::MustExist,
+            },
+            (_, 1..=2) => delete(path),
+            (Some(node), 3..=4) => {
+                Change::Set { path, data, condition: Condition::Version(node.version) }
             }
-        };
-        (0..count).map(invent).collect()
+            _ => Change::Set { path, data, condition: Condition::Exists },
+        }
     }
 }
 
 /// Whether `reply` reports `verdict`, reached at `zxid`.
 pub fn is_reported(verdict: &Verdict, zxid: Zxid, reply: &Reply) -> bool {
     let agrees = |(step, outcome): (&Step, &Outcome)| match (step.kind, outcome) {
-        (EventKind::Created, Outcome::Created(created)) => created.stat.czxid == zxid,
+        (EventKind::Created, Outcome::Created(created)) => {
+            created.stat.czxid == zxid && created.path == step.place.path()
+        }
         (EventKind::Changed, Outcome::Set(stat)) => {
             (stat.version, stat.mzxid) == (step.version, zxid)
         }
@@ -148,11 +277,22 @@ pub fn is_reported(verdict: &Verdict, zxid: Zxid, reply: &Reply) -> bool {
     };
     match (verdict, reply) {
         (Ok(steps), Reply::Written(outcomes)) => {
-            steps.len() == outcomes.len() && steps.iter().zip(outcomes).all(agrees)
+            // A parent that was made on the way has no outcome of its own.
+            let asked = steps.iter().filter(|step| step.place != Place::Queue);
+            asked.clone().count() == outcomes.len() && asked.zip(outcomes).all(agrees)
         }
         (Err(refusal), Reply::Refused { code, step }) => *refusal == (*code, *step),
         _ => false,
     }
+}
+
+pub fn login_of(client: usize) -> Bytes {
+    format!("{client}:secret").into()
+}
+
+/// The client whose login gave `identity`.
+pub fn client_of(identity: &Identity) -> Option<usize> {
+    identity.id.split_once(':')?.0.parse().ok()
 }
 
 pub fn key_of(path: &str) -> usize {

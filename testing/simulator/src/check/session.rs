@@ -9,7 +9,7 @@ use zabra_core::protocol::{Code, Heard, Query, Reply, Request, WatchId, WatchKin
 use zabra_core::{EventKind, Zxid};
 
 use super::ledger::{Index, Ledger};
-use super::model::{KEYS, Node, Step, is_reported, key_of, writer_of};
+use super::model::{KEYS, Node, Place, QUEUE, Step, is_reported, key_of, writer_of};
 use crate::reach::{Path, Reach};
 
 /// What was true when a request was issued.
@@ -33,8 +33,10 @@ impl Watch {
         let commits = ledger.commits[..=end].iter().skip(self.told + 1);
         commits.flat_map(|commit| commit.steps.iter().map(|step| (commit.zxid, step))).filter(
             |(_, step)| {
-                self.key.is_none_or(|key| key == step.key)
-                    && (self.kind, step.kind) != (WatchKind::Children, EventKind::Changed)
+                let is_about_a_child = step.kind != EventKind::Changed
+                    && !matches!(step.place, Place::Item(_) | Place::Config);
+                self.key.is_none_or(|key| Place::Key(key) == step.place)
+                    && (self.kind != WatchKind::Children || is_about_a_child)
             },
         )
     }
@@ -118,6 +120,7 @@ impl SessionCheck {
                 }
                 self.read(ledger, index, query, reply);
             }
+            Request::Order(_) => {}
             other => panic!("a reply to {other:?}"),
         }
     }
@@ -125,7 +128,7 @@ impl SessionCheck {
     pub fn heard(&mut self, ledger: &Ledger, events: &[Heard], reach: &mut Reach) {
         let mut by_watch: BTreeMap<WatchId, Vec<_>> = BTreeMap::new();
         for Heard { watch, event } in events {
-            by_watch.entry(*watch).or_default().push((event.zxid, event.path.as_str(), event.kind));
+            by_watch.entry(*watch).or_default().push((event.zxid, event.path.clone(), event.kind));
         }
         for (id, heard) in by_watch {
             let (zxid, _, kind) = heard[0];
@@ -135,7 +138,7 @@ impl SessionCheck {
                 watch.unwrap_or_else(|| panic!("a watch that is not set fired: {id:?} at {zxid}"));
             let due: Vec<_> = watch
                 .due(ledger, index)
-                .map(|(at, step)| (at, KEYS[step.key], step.kind))
+                .map(|(at, step)| (at, step.place.path(), step.kind))
                 .collect();
             let (path, is_right) = match due.first() {
                 _ if kind == EventKind::Resync => (Path::WatchResynced, true),
@@ -167,7 +170,7 @@ impl SessionCheck {
     }
 
     fn read(&mut self, ledger: &Ledger, index: Index, query: &Query, reply: &Reply) {
-        let nodes = ledger.commits[index].model.0;
+        let (model, nodes) = (&ledger.commits[index].model, ledger.commits[index].model.keys);
         let key = (query.path() != "/").then(|| key_of(query.path()));
         let node = key.and_then(|key| nodes[key]);
         let is_right = match (query, reply) {
@@ -179,8 +182,9 @@ impl SessionCheck {
                 node.map(|node| node.mzxid()) == stat.map(|stat| stat.mzxid)
             }
             (Query::List { .. }, Reply::Page(page)) => {
-                KEYS.iter().zip(nodes).all(|(path, node)| {
-                    node.is_some() == page.children.iter().any(|child| child.name == path[1..])
+                let keys = KEYS.into_iter().zip(nodes.map(|node| node.is_some()));
+                keys.chain([(QUEUE, model.has_queue())]).all(|(path, exists)| {
+                    exists == page.children.iter().any(|child| child.name == path[1..])
                 })
             }
             (Query::Watch { .. }, Reply::Done) | (Query::Unwatch { .. }, Reply::Count(_)) => true,

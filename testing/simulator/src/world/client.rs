@@ -14,6 +14,7 @@ use zabra_core::server::state::entry::{Entry, Txn};
 use super::workload::Workload;
 use super::{Event, World};
 use crate::check::ledger::Index;
+use crate::check::model::login_of;
 use crate::check::session::{SessionCheck, Ticket};
 use crate::reach::Path;
 use crate::shape::Shape;
@@ -58,9 +59,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(shape: &Shape, rng: &mut Rng) -> Self {
+    pub fn new(shape: &Shape, client: usize, rng: &mut Rng) -> Self {
+        let timeout = Duration::from_micros(shape.session_timeout);
         Self {
-            machine: SessionMachine::new(Duration::from_micros(shape.session_timeout), Vec::new()),
+            machine: SessionMachine::new(timeout, vec![login_of(client)]),
             check: SessionCheck::default(),
             workload: Workload::default(),
             clock: Clock::new(rng, 0),
@@ -269,6 +271,7 @@ impl World {
 
     fn take_notices(&mut self, index: usize) {
         let (client, ledger, reach) = (&mut self.clients[index], &mut self.ledger, &mut self.reach);
+        let mut answered_orders = Vec::new();
         while let Some(notice) = client.machine.poll_notice() {
             let session = client.machine.id().expect("only an open session has news");
             match notice {
@@ -287,11 +290,16 @@ impl World {
                             client.last_write = Some((issued, ticket.committed));
                             Path::Written
                         }
+                        Request::Order(order) => {
+                            answered_orders.push((order, reply));
+                            continue;
+                        }
                         Request::Read { is_linearizable: true, .. } => Path::LinearizableRead,
                         _ => Path::Read,
                     });
                 }
                 Notice::Events(events) => client.check.heard(ledger, &events, reach),
+                Notice::Members { .. } => {}
                 Notice::LeaseRenewed { until } => {
                     ledger.lease_renewed(session, client.clock.when(until), self.now)
                 }
@@ -313,6 +321,7 @@ impl World {
                 }
             }
         }
+        answered_orders.iter().for_each(|(order, reply)| self.order_answered(order, reply));
     }
 
     fn transmit(&mut self, index: usize) {

@@ -4,9 +4,12 @@
 //! Besides striking at random times, a storm sets traps: it strikes a server at the moment when
 //! that takes some step of recovery.
 
+use zabra_core::protocol::Order;
 use zabra_core::server::replica::Input;
+use zabra_core::{ServerId, Version};
 
 use super::server::ServerEvent;
+use super::workload::MAX_UNANSWERED;
 use super::{Event, World};
 use crate::disk::{Folder, Trip};
 use crate::reach::Path;
@@ -14,6 +17,7 @@ use crate::time::{MILLISECOND, Micros, NEVER, SECOND, span};
 
 const STORM_TIME: Micros = 5 * SECOND;
 const LONGEST_FAULT: Micros = 3 * SECOND;
+const ERRAND_LULL: Micros = 500 * MILLISECOND;
 const MAX_TRAPS_SPRUNG: u32 = 12;
 
 /// Something that goes wrong at or around one server, and passes by itself.
@@ -67,9 +71,17 @@ pub enum Fault {
     IsolateClient,
     /// A client closes its session.
     CloseSession,
+    /// It is restarted as the other release.
+    Swap,
+    /// The operator asks to finish the upgrade.
+    FinishUpgrade,
+    /// The operator adds a member, or removes this one or changes its role.
+    EditMembers,
+    /// The operator asks for it to lead.
+    Lead,
 }
 
-const FAULTS: [Fault; 24] = {
+const FAULTS: [Fault; 26] = {
     use Fault::*;
     [
         PowerCut,
@@ -96,10 +108,12 @@ const FAULTS: [Fault; 24] = {
         PauseClient,
         IsolateClient,
         CloseSession,
+        Swap,
+        Lead,
     ]
 };
 
-const TRAPS: [Path; 12] = {
+const TRAPS: [Path; 14] = {
     use Path::*;
     [
         Elected,
@@ -114,12 +128,16 @@ const TRAPS: [Path; 12] = {
         SnapshotFailed,
         DiskFailed,
         Damaged,
+        MembersProposed,
+        MemberAdded,
     ]
 };
 
 /// Faults and traps that together reach states which a random choice hardly ever does: leaders
 /// that each strand a tail, and servers that forget while two leaders are alive.
-const THEMES: [(&[Fault], &[Path]); 4] = [
+const THEMES: [(&[Fault], &[Path]); 6] = [
+    (&[Fault::Depose, Fault::Isolate], &[Path::MembersProposed]),
+    (&[Fault::PowerCut, Fault::Wipe], &[Path::MembersProposed, Path::Established]),
     (&[Fault::Isolate], &[Path::Established]),
     (&[Fault::Depose, Fault::PowerCut], &[Path::Established, Path::Trunc]),
     (&[Fault::Depose, Fault::Wipe], &[Path::Established]),
@@ -129,6 +147,8 @@ const THEMES: [(&[Fault], &[Path]); 4] = [
 pub struct Storm {
     faults: Vec<Fault>,
     longest_lull: Micros,
+    /// What the operator does meanwhile, at a pace of its own.
+    errands: &'static [Fault],
     traps: Vec<Path>,
     traps_left: u32,
     /// How often a trap springs, in quarters.
@@ -154,12 +174,24 @@ impl World {
         rng.shuffle(&mut traps);
         faults.truncate(rng.usize(2..=10));
         traps.truncate(rng.usize(..=4));
-        if let Some((theme, its_traps)) = THEMES.get(rng.usize(..5 * THEMES.len())) {
+        if let Some((theme, its_traps)) = THEMES.get(rng.usize(..4 * THEMES.len())) {
             (faults, traps) = (theme.to_vec(), its_traps.to_vec());
         }
+        let errands: &[Fault] = match (self.shape.old_servers, rng.u8(..4)) {
+            (0, 0..=1) => &[],
+            (0, _) => &[Fault::EditMembers],
+            (_, 0) => &[Fault::Swap],
+            _ => &[
+                Fault::Swap,
+                Fault::Swap,
+                Fault::FinishUpgrade,
+                Fault::FinishUpgrade,
+                Fault::EditMembers,
+            ],
+        };
         let trap_chance = rng.u8(1..=3);
         let longest_lull = span(rng, 200 * MILLISECOND, 1500 * MILLISECOND);
-        trace!(self, "faults {faults:?}, traps {traps:?}");
+        trace!(self, "faults {faults:?}, traps {traps:?}, errands {errands:?}");
         // Most storms meet a working ensemble, and the others one that is still forming.
         if self.rng.u8(..4) > 0 {
             self.await_writes();
@@ -167,12 +199,15 @@ impl World {
         self.storm = Some(Storm {
             faults,
             longest_lull,
+            errands,
             traps,
             traps_left: MAX_TRAPS_SPRUNG,
             trap_chance,
             trapped: Vec::new(),
         });
+        self.is_calm = false;
         self.agenda.add(self.now, Event::Fault);
+        self.agenda.add(self.now, Event::Errand);
         self.run_for(STORM_TIME);
         self.storm = None;
     }
@@ -180,11 +215,12 @@ impl World {
     /// Ends the faults, or all but some that leave a majority connected, and demands progress.
     pub fn settle(&mut self) {
         self.calm();
-        let mut majority: Vec<usize> =
-            (0..self.shape.voters).filter(|voter| self.is_whole(*voter)).collect();
+        let voters = self.members().voters().count();
+        let whole = self.members().voters().filter(|voter| self.is_whole(voter));
+        let mut majority: Vec<usize> = whole.map(|voter| voter.id.0 as usize).collect();
         self.rng.shuffle(&mut majority);
-        majority.truncate(self.shape.voters / 2 + 1);
-        if majority.len() > self.shape.voters / 2 && self.rng.u8(..3) == 0 {
+        majority.truncate(voters / 2 + 1);
+        if majority.len() > voters / 2 && self.are_members_settled() && self.rng.u8(..3) == 0 {
             self.besiege(&majority);
             self.await_writes();
             self.reach.note(Path::LastingFault);
@@ -257,6 +293,22 @@ impl World {
             Fault::PauseClient => self.pause_client(client, 2 * time),
             Fault::IsolateClient => self.isolate_client(client, 2 * time),
             Fault::CloseSession => self.close_session(client),
+            Fault::Swap => {
+                let goes_back = !self.servers[server].is_first_release()
+                    && self.rng.u8(..3) == 0
+                    && !self.servers[server].config.is_joining;
+                self.swap(server, if goes_back { Version::FIRST } else { Version::NEWEST });
+            }
+            Fault::FinishUpgrade | Fault::EditMembers | Fault::Lead if !self.can_order() => {}
+            Fault::FinishUpgrade => self.order(Order::FinishUpgrade),
+            Fault::EditMembers => {
+                let edits = self.invent_edits(server);
+                self.edit_members(edits);
+            }
+            Fault::Lead => {
+                let epoch = self.ledger.last().zxid.epoch();
+                self.order(Order::Lead { id: ServerId(server as u64), epoch });
+            }
         }
     }
 
@@ -265,12 +317,14 @@ impl World {
         trace!(self, "calm");
         self.heal();
         self.reconnect_clients();
+        self.is_calm = true;
         for server in 0..self.servers.len() {
             self.servers[server].disk.set_fuse(None);
             self.hang_disk(server, 0);
             self.pause(server, 0);
             self.start(server);
         }
+        self.put_machines_right();
     }
 
     pub(super) fn strike_at_random(&mut self) {
@@ -279,6 +333,18 @@ impl World {
         let anyone = self.rng.usize(..self.servers.len());
         let server = self.leader().filter(|_| self.rng.bool()).unwrap_or(anyone);
         self.strike_somehow(server);
+    }
+
+    pub(super) fn run_errand(&mut self) {
+        let Some(&errand) = self.storm.as_ref().and_then(|storm| self.rng.choice(storm.errands))
+        else {
+            return;
+        };
+        self.agenda.add(self.now + self.rng.u64(..ERRAND_LULL), Event::Errand);
+        let mut members = self.ledger.members().list.iter().map(|member| member.id.0 as usize);
+        // Founders go first, so that some runs replace them all.
+        let server = if self.rng.bool() { members.next() } else { self.rng.choice(members) };
+        server.into_iter().for_each(|server| self.strike(server, errand));
     }
 
     pub(super) fn spring_traps(&mut self) {
@@ -328,14 +394,13 @@ impl World {
         }
     }
 
-    fn is_whole(&self, server: usize) -> bool {
-        self.servers[server].vouched.is_whole
+    fn can_order(&self) -> bool {
+        let workload = &self.clients[0].workload;
+        !workload.is_closing && workload.unanswered <= MAX_UNANSWERED
     }
 
     /// Data can be repaired only from a majority of the others.
     fn can_spare(&self, server: usize) -> bool {
-        let others =
-            (0..self.shape.voters).filter(|voter| *voter != server && self.is_whole(*voter));
-        self.is_up(server) && others.count() > self.shape.voters / 2
+        self.is_up(server) && self.others_are_a_majority(server)
     }
 }

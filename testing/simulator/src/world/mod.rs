@@ -12,6 +12,7 @@ macro_rules! trace {
 mod client;
 mod faults;
 mod network;
+mod operator;
 mod server;
 mod storage;
 mod workload;
@@ -21,8 +22,10 @@ use fastrand::Rng;
 pub use faults::Fault;
 use faults::Storm;
 use network::{Network, NetworkEvent};
+use operator::Operator;
 use server::{Server, ServerEvent};
 use zabra_core::server::replica::Replica;
+use zabra_core::{ServerId, Zxid};
 
 use crate::Report;
 use crate::check::ledger::Ledger;
@@ -45,6 +48,7 @@ enum Event {
     Client(usize, ClientEvent),
     MoveClient(usize),
     Fault,
+    Errand,
 }
 
 /// One simulated ensemble under load. Every step of it is checked.
@@ -59,6 +63,10 @@ pub struct World {
     clients: Vec<Client>,
     network: Network,
     storm: Option<Storm>,
+    /// The faults are over, so the operator sees to each change at once.
+    is_calm: bool,
+    attended_to: (Zxid, bool),
+    operator: Operator,
     ledger: Ledger,
     reach: Reach,
 }
@@ -68,12 +76,15 @@ impl World {
     pub fn new(shape: Shape, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(shape.seed);
         let mut world = Self {
-            servers: (0..shape.servers())
+            servers: (0..shape.servers() + shape.spares)
                 .map(|server| Server::new(&shape, server, rng.fork()))
                 .collect(),
-            clients: (0..shape.clients).map(|_| Client::new(&shape, &mut rng)).collect(),
-            network: Network::new(shape.servers()),
-            ledger: Ledger::new(shape.voters),
+            clients: (0..shape.clients)
+                .map(|client| Client::new(&shape, client, &mut rng))
+                .collect(),
+            network: Network::new(shape.servers() + shape.spares),
+            ledger: Ledger::new(shape.config(0).listed_members()),
+            operator: Operator::default(),
             shape,
             is_traced,
             rng,
@@ -81,6 +92,8 @@ impl World {
             agenda: Agenda::new(),
             events: 0,
             storm: None,
+            is_calm: false,
+            attended_to: (Zxid(0), false),
             reach: Reach::default(),
         };
         trace!(world, "{:?}", world.shape);
@@ -123,13 +136,20 @@ impl World {
         });
     }
 
-    /// Runs until the clients have written, and every server is whole and serves their writes.
+    /// Runs until the clients have written, every change of members is done, and every member
+    /// is whole and serves their writes. No former member may serve.
     #[track_caller]
     pub fn await_health(&mut self) {
         self.await_writes();
         let committed = self.ledger.last().zxid;
-        self.run_until("every server has caught up", |world| {
-            world.servers.iter().all(|server| server.serves(committed))
+        self.run_until("every member has caught up", |world| {
+            let is_right = |(id, server): (u64, &Server)| match world.members().get(ServerId(id)) {
+                Some(member) => {
+                    member.change.is_none() && world.is_whole(member) && server.serves(committed)
+                }
+                None => !server.is_serving(),
+            };
+            (0..).zip(&world.servers).all(is_right)
         });
     }
 
@@ -171,11 +191,24 @@ impl World {
                 Event::Network(event) => self.handle_network(event),
                 Event::Client(client, event) => self.handle_client(client, event),
                 Event::MoveClient(client) => self.move_client(client),
+                Event::Errand => self.run_errand(),
                 Event::Fault => self.strike_at_random(),
+            }
+            if self.attended_to != self.attention_due() {
+                self.provide_for_new_members();
+                self.attended_to = self.attention_due();
+                if self.is_calm {
+                    self.put_machines_right();
+                }
             }
             self.spring_traps();
         }
         true
+    }
+
+    /// What the operator has to keep up with.
+    fn attention_due(&self) -> (Zxid, bool) {
+        (self.members().zxid, self.ledger.has_proposed_upgrade())
     }
 
     /// Counts a path that `server` took. A storm may strike it there.

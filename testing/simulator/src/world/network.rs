@@ -2,10 +2,11 @@
 //! messages only by breaking, which each end learns in its own time.
 
 use zabra_core::ServerId;
-use zabra_core::server::replica::Input;
-use zabra_core::server::replica::message::{Message, ToLearner};
+use zabra_core::server::replica::message::{Introduction, Message, ToLearner};
+use zabra_core::server::replica::{Contacts, Input};
 
 use super::{Event, World};
+use crate::check::first_release;
 use crate::check::model::PADDING;
 use crate::time::{MILLISECOND, Micros, NEVER, span};
 
@@ -19,7 +20,8 @@ pub enum NetworkEvent {
         run: u32,
         peer: usize,
         link: Link,
-        is_up: bool,
+        /// What the peer said as the link came up, or `None` if it went down.
+        news: Option<Box<Introduction>>,
     },
     Arrive(Packet),
     /// Breaks a link that is still cut.
@@ -59,6 +61,11 @@ impl Network {
     pub fn new(servers: usize) -> Self {
         let row = |_| (0..servers).map(|_| Route::default()).collect();
         Self { routes: (0..servers).map(row).collect(), breaks_at: Vec::new(), partitions: 0 }
+    }
+
+    /// Whether a broadcast from `from` goes to `to` first.
+    pub fn is_first_peer(&self, from: usize, to: usize) -> bool {
+        self.routes[from].iter().position(|route| route.known.is_some()) == Some(to)
     }
 
     fn is_cut_either_way(&self, a: usize, b: usize) -> bool {
@@ -120,11 +127,20 @@ impl World {
             .for_each(|peer| self.redial(server, peer));
     }
 
+    pub(super) fn set_contacts(&mut self, server: usize, contacts: Contacts) {
+        let Some(process) = &mut self.servers[server].process else { return };
+        let known = std::mem::replace(&mut process.contacts, contacts).addresses;
+        let new = process.contacts.addresses.keys().filter(|peer| !known.contains_key(peer));
+        for peer in new.copied().collect::<Vec<_>>() {
+            self.redial(server, peer.0 as usize);
+        }
+    }
+
     /// Breaks a server's links, and tells the other ends at once.
     pub(super) fn reset_links(&mut self, server: usize) {
         for peer in 0..self.servers.len() {
             if let Some(link) = self.network.live_link(server, peer) {
-                self.learn(self.now + self.shape.latency, peer, server, link, false);
+                self.learn(self.now + self.shape.latency, peer, server, link, None);
                 self.break_link(server, peer);
             }
         }
@@ -147,6 +163,9 @@ impl World {
         {
             *entries = [&entries[..at], b"!", &entries[at + 1..]].concat().into();
         }
+        if self.servers[from].is_first_release() {
+            first_release::strip(&mut message);
+        }
         let arrival = self.now + self.jitter(self.shape.latency);
         let busy_until = &mut self.network.routes[from][to].busy_until[message.lane() as usize];
         *busy_until = arrival.max(*busy_until);
@@ -162,15 +181,16 @@ impl World {
                 self.release(a, b);
                 self.dial(a, b);
             }
-            NetworkEvent::Learn { server, run, peer, link, is_up }
+            NetworkEvent::Learn { server, run, peer, link, news }
                 if self.servers[server].run == run =>
             {
                 let (known, id) =
                     (&mut self.network.routes[server][peer].known, ServerId(peer as u64));
-                if is_up && *known < Some(link) {
+                let is_up = news.is_some();
+                if let Some(introduction) = news.filter(|_| *known < Some(link)) {
                     *known = Some(link);
                     trace!(self, "server {server} has a link to {peer}");
-                    self.feed(server, Input::LinkUp(id));
+                    self.feed(server, Input::LinkUp(id, introduction));
                 } else if !is_up && known.take_if(|known| *known == link).is_some() {
                     trace!(self, "server {server} lost its link to {peer}");
                     self.feed(server, Input::LinkDown(id));
@@ -199,6 +219,11 @@ impl World {
                 && self.network.routes[to][from].known == Some(link)
             {
                 trace!(self, "{from} -> {to}: {:.200}", format!("{message:?}"));
+                assert!(
+                    !self.servers[to].is_first_release() || first_release::can_read(&message),
+                    "the first release on server {to} cannot read {:.200}",
+                    format!("{message:?}")
+                );
                 self.feed(to, Input::Peer { from: ServerId(from as u64), message });
             }
         }
@@ -207,18 +232,21 @@ impl World {
 
     fn dial(&mut self, a: usize, b: usize) {
         let network = &self.network;
-        if !self.is_up(a)
-            || !self.is_up(b)
+        let contacts = |server: usize| Some(&self.servers[server].process.as_ref()?.contacts);
+        let (Some(of_a), Some(of_b)) = (contacts(a), contacts(b)) else { return };
+        let dials = |own: &Contacts, peer| own.addresses.contains_key(&ServerId(peer as u64));
+        if !(dials(of_a, b) || dials(of_b, a))
             || network.is_cut_either_way(a, b)
             || network.live_link(a, b).is_some()
         {
             return;
         }
+        let [from_a, from_b] = [of_a, of_b].map(|it| Box::new(it.introduction.clone()));
         let link = self.network.breaks_at.len();
         self.network.breaks_at.push(NEVER);
-        for (server, peer) in [(a, b), (b, a)] {
+        for (server, peer, introduction) in [(a, b, from_b), (b, a, from_a)] {
             let at = self.now + self.jitter(self.shape.latency);
-            self.learn(at, server, peer, link, true);
+            self.learn(at, server, peer, link, Some(introduction));
             let inbound = &mut self.network.routes[peer][server];
             (inbound.newest, inbound.busy_until) = (Some(link), [at; 2]);
         }
@@ -230,7 +258,7 @@ impl World {
         for (server, peer) in [(a, b), (b, a)] {
             // After the news that it was up.
             let delay = span(&mut self.rng, self.shape.latency, 4 * self.shape.failure_timeout);
-            self.learn(at + delay, server, peer, link, false);
+            self.learn(at + delay, server, peer, link, None);
         }
         self.redial(a, b);
     }
@@ -240,8 +268,15 @@ impl World {
         self.agenda.add(at, Event::Network(NetworkEvent::Dial(a, b)));
     }
 
-    fn learn(&mut self, at: Micros, server: usize, peer: usize, link: Link, is_up: bool) {
+    fn learn(
+        &mut self,
+        at: Micros,
+        server: usize,
+        peer: usize,
+        link: Link,
+        news: Option<Box<Introduction>>,
+    ) {
         let run = self.servers[server].run;
-        self.agenda.add(at, Event::Network(NetworkEvent::Learn { server, run, peer, link, is_up }));
+        self.agenda.add(at, Event::Network(NetworkEvent::Learn { server, run, peer, link, news }));
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use zabra_core::server::ServerConfig;
 use zabra_core::server::replica::message::{Message, Stance, ToLeader, ToLearner};
-use zabra_core::server::replica::{Effect, Halt, Input, Now, Replica};
+use zabra_core::server::replica::{Contacts, Effect, Halt, Input, Now, Replica};
 use zabra_core::server::storage::snapshot_file::SnapshotTask;
 use zabra_core::server::storage::{Job, Storage};
-use zabra_core::{Epoch, Zxid};
+use zabra_core::{Epoch, ServerId, Version, Zxid};
 
 use super::storage::Vouched;
 use super::{Event, World};
@@ -37,10 +37,16 @@ pub struct Server {
     pub is_altered: bool,
     pub paused_until: Micros,
     pub disk_hung_until: Micros,
+    /// What its release will support when it next starts.
+    pub next_release: Version,
+    pub ran_newest_until: Option<Micros>,
+    /// The furthest that a log under its id has ever been durable.
+    pub furthest_durable: Zxid,
 }
 
 pub struct Process {
     pub replica: Replica,
+    pub contacts: Contacts,
     pub storage: Storage,
     /// The jobs that the disk is working on, and those behind them.
     pub batch: Vec<Job>,
@@ -57,6 +63,9 @@ pub struct Process {
 impl Server {
     pub fn new(shape: &Shape, server: usize, rng: Rng) -> Self {
         Self {
+            next_release: shape.config(server).supports,
+            ran_newest_until: None,
+            furthest_durable: Zxid(0),
             config: Arc::new(shape.config(server)),
             disk: Disk::new(rng),
             vouched: Vouched::default(),
@@ -70,10 +79,15 @@ impl Server {
     }
 
     pub fn serves(&self, zxid: Zxid) -> bool {
-        self.vouched.is_whole
-            && self.process.as_ref().is_some_and(|process| {
-                process.checked >= zxid && process.replica.status().is_serving
-            })
+        self.process.as_ref().is_some_and(|process| process.checked >= zxid) && self.is_serving()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.replica.is_serving())
+    }
+
+    pub fn is_first_release(&self) -> bool {
+        self.config.supports == Version::FIRST
     }
 }
 
@@ -81,7 +95,8 @@ impl World {
     /// Starts a server, unless it is running.
     pub fn start(&mut self, server: usize) {
         self.servers[server].is_held_down = false;
-        if self.servers[server].process.is_some() {
+        let is_spare = server >= self.shape.servers() && !self.servers[server].config.is_joining;
+        if self.servers[server].process.is_some() || is_spare {
             return;
         }
         let Some((storage, recovered)) = self.recover(server) else { return };
@@ -91,8 +106,10 @@ impl World {
             Now { elapsed: clock.read(self.now), wall_ms: (self.now + wall_skew) / MILLISECOND };
         let host = &mut self.servers[server];
         (host.run, host.paused_until) = (host.run + 1, 0);
+        let replica = Replica::new(host.config.clone(), recovered, self.rng.u64(..), now);
         host.process = Some(Process {
-            replica: Replica::new(host.config.clone(), recovered, self.rng.u64(..), now),
+            contacts: replica.contacts(),
+            replica,
             storage,
             batch: Vec::new(),
             queued: Vec::new(),
@@ -147,6 +164,9 @@ impl World {
         let host = &mut self.servers[server];
         if how == Trip::PowerCut {
             host.disk.lose_power();
+        }
+        if host.process.is_some() && !host.is_first_release() {
+            host.ran_newest_until = Some(self.now);
         }
         (host.process, host.run) = (None, host.run + 1);
         self.drop_links(server);
@@ -210,13 +230,17 @@ impl World {
         match process.replica.flush(now, &mut effects) {
             Ok(()) => {}
             Err(Halt::Diverged { .. }) if *is_altered => return self.stop(server, Trip::Kill),
-            Err(halt) => panic!("server {server} halted: {halt}"),
+            Err(halt) => {
+                self.check(server);
+                return self.attend_to(server, &halt);
+            }
         }
         let deadline = process.clock.when(process.replica.deadline());
         assert!(deadline > self.now, "server {server} would spin: its deadline has passed");
         self.wake(server, deadline);
         for effect in effects {
             match effect {
+                Effect::Contacts(contacts) => self.set_contacts(server, *contacts),
                 Effect::Disk(jobs) => self.queue_jobs(server, jobs),
                 Effect::Deliver(connection, delivery) => self.deliver(server, connection, delivery),
                 Effect::Send { to, message } => {
@@ -226,10 +250,15 @@ impl World {
             }
         }
         self.check(server);
+        if let Some(replica) = self.replica(server).filter(|_| !self.servers[server].is_altered) {
+            self.ledger.check_members(server, replica);
+        }
     }
 
     fn check(&mut self, server: usize) {
-        let Server { process: Some(process), is_altered: false, .. } = &mut self.servers[server]
+        let is_first_release = self.servers[server].is_first_release();
+        let Server { process: Some(process), is_altered: false, vouched, .. } =
+            &mut self.servers[server]
         else {
             return;
         };
@@ -243,7 +272,14 @@ impl World {
             trace!(self, "server {server} applied {}", state.zxid);
             assert!(state.zxid > process.checked, "server {server} went back to {}", state.zxid);
             process.checked = state.zxid;
-            self.ledger.applied(server, state, self.now, &mut self.reach);
+            self.ledger.applied(server, &process.replica, self.now, &mut self.reach);
+            self.operator.has_run_first_release |= is_first_release && process.replica.is_serving();
+            let own =
+                state.members.as_ref().and_then(|members| members.get(ServerId(server as u64)));
+            assert!(
+                own.zip(vouched.joined).is_none_or(|(own, joined)| own.joined <= joined),
+                "server {server} has become a later member with its id, and kept its files"
+            );
         }
         if is_new_leader {
             self.note(server, Path::Established);
@@ -254,12 +290,17 @@ impl World {
         match message {
             Message::Ballot(ballot)
                 if ballot.stance == Stance::Leading { is_established: false }
-                    && to == (from + 1) % self.servers.len() =>
+                    && self.network.is_first_peer(from, to) =>
             {
                 self.note(from, Path::Elected)
             }
             Message::Up { message: ToLeader::Promise, .. } => self.note(from, Path::Promised),
-            Message::Up { message: ToLeader::Synced, .. } => self.note(from, Path::Synced),
+            Message::Up { message: ToLeader::Synced, .. } => {
+                let [follower, leader] = [from, to].map(|it| self.servers[it].is_first_release());
+                self.reach.note_if(follower && !leader, Path::LedOlder);
+                self.reach.note_if(leader && !follower, Path::LedNewer);
+                self.note(from, Path::Synced)
+            }
             Message::Down { message: ToLearner::KeepUpTo(last), .. }
                 if self.replica(to).is_some_and(|learner| learner.history().last() == *last) =>
             {

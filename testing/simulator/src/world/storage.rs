@@ -1,12 +1,16 @@
 //! One server's disk work, done by the production storage code, and what recovery must find.
 
-use zabra_core::server::replica::Input;
+use std::sync::Arc;
+
+use zabra_core::server::replica::{Halt, Input};
+use zabra_core::server::storage::format::Flaw;
 use zabra_core::server::storage::meta::Meta;
-use zabra_core::server::storage::{Job, Recovered, Storage};
-use zabra_core::{Epoch, Zxid};
+use zabra_core::server::storage::{Job, OpenError, Recovered, Storage};
+use zabra_core::{Epoch, Version, Zxid};
 
 use super::World;
 use super::server::{Server, ServerEvent};
+use crate::check::first_release;
 use crate::check::ledger::zxid_of;
 use crate::disk::{Folder, Trip};
 use crate::reach::Path;
@@ -21,6 +25,8 @@ pub struct Vouched {
     current_epoch: Epoch,
     /// Its files show that it has caught up with a leader, and that the ensemble is not new.
     pub is_whole: bool,
+    /// Which member with its id the files belong to.
+    pub joined: Option<Zxid>,
     /// A fault has damaged its files, and they have not been read clean or replaced since.
     may_be_damaged: bool,
     needs_repair: bool,
@@ -29,6 +35,7 @@ pub struct Vouched {
 impl Vouched {
     fn save(&mut self, meta: &Meta) {
         (self.accepted_epoch, self.current_epoch) = (meta.accepted_epoch, meta.current_epoch);
+        self.joined = meta.joined;
         self.is_whole =
             meta.cluster.is_some() && meta.current_epoch > Epoch(0) && !meta.is_repairing;
     }
@@ -91,7 +98,7 @@ impl World {
     pub fn flip_bit(&mut self, server: usize, prefix: &str) {
         // A crash can leave the last batch unsealed, and damage there passes for a torn tail.
         assert!(self.is_up(server), "only a running server's log is sure to be sealed");
-        self.die(server, Trip::Kill);
+        self.stop_for_harm(server);
         let Server { disk, vouched, .. } = &mut self.servers[server];
         let file = disk.flip_bit(prefix);
         (vouched.may_be_damaged, vouched.is_whole) = (true, false);
@@ -100,7 +107,7 @@ impl World {
 
     /// Stops a server, empties both its directories or only one, and has it restarted.
     pub fn wipe(&mut self, server: usize, only: Option<Folder>) {
-        self.die(server, Trip::Kill);
+        self.stop_for_harm(server);
         let Server { disk, vouched, .. } = &mut self.servers[server];
         if let Some(folder) = only.filter(|_| self.shape.has_log_dir && vouched.is_whole) {
             disk.wipe(folder);
@@ -112,13 +119,28 @@ impl World {
         }
     }
 
-    /// Opens a server's files, unless its disk trips.
+    fn stop_for_harm(&mut self, server: usize) {
+        self.die(server, Trip::Kill);
+        self.operator.has_run_first_release = false;
+        if self.ledger.live_lists().any(|members| !members.orders.is_empty()) {
+            self.have_join(server);
+        }
+    }
+
+    /// Opens a server's files, unless its disk trips or its release is too old for them.
     pub(super) fn recover(&mut self, server: usize) -> Option<(Storage, Recovered)> {
-        let Server { disk, config, vouched, .. } = &mut self.servers[server];
+        let Server { disk, config, vouched, next_release, furthest_durable, .. } =
+            &mut self.servers[server];
+        let is_swapped_back = *next_release < config.supports;
+        Arc::make_mut(config).supports = *next_release;
         let opened =
             Storage::open(disk.directories(self.shape.has_log_dir), config, self.rng.u64(..));
-        let (storage, recovered) = match (opened, disk.take_trip()) {
+        let (storage, mut recovered) = match (opened, disk.take_trip()) {
             (Ok(opened), None | Some(Trip::IoError | Trip::NoSpace)) => opened,
+            (Err(OpenError::Unreadable { flaw: Flaw::TooNew(version), .. }), None) => {
+                self.attend_to(server, &Halt::Outdated(version));
+                return None;
+            }
             (Err(error), None) => panic!("server {server} cannot start: {error}"),
             (_, Some(trip)) => {
                 self.note(server, Path::CutMidRecovery);
@@ -132,7 +154,24 @@ impl World {
             recovered.history.last(),
             recovered.meta
         );
+        if config.supports == Version::FIRST {
+            let is_newer = |file: &[u8]| first_release::format_of(file).is_some_and(|it| it > 1);
+            assert!(
+                vouched.may_be_damaged
+                    || self.ledger.has_proposed_upgrade()
+                    || !disk.has_file(is_newer),
+                "there is no way back: server {server} has a file in a newer format"
+            );
+            assert!(
+                recovered.history.unapplied().all(first_release::can_apply)
+                    && recovered.state.version == Version::FIRST,
+                "the first release on server {server} opened a log that it cannot read"
+            );
+            recovered.meta.is_founder = false;
+            self.reach.note_if(is_swapped_back, Path::SwappedBack);
+        }
         vouched.recover(server, &recovered);
+        *furthest_durable = recovered.history.last().max(*furthest_durable);
         recovered
             .history
             .unapplied()
@@ -153,7 +192,7 @@ impl World {
         for job in &jobs {
             match job {
                 Job::Append { entries, .. } if !self.servers[server].is_altered => {
-                    entries.iter().for_each(|entry| self.ledger.proposed(entry));
+                    entries.iter().for_each(|entry| self.note_proposal(server, entry));
                     self.wake_expiring_clients(entries);
                 }
                 Job::Truncate(_) => self.note(server, Path::Trunc),
@@ -168,9 +207,19 @@ impl World {
         self.begin_batch(server);
     }
 
+    fn note_proposal(&mut self, server: usize, entry: &bytes::Bytes) {
+        let Some((before, members)) = self.ledger.proposed(entry) else { return };
+        if before.version == Version::FIRST {
+            self.check_upgrade(&members);
+        }
+        self.check_promotions(&before, &members);
+        self.note(server, Path::MembersProposed);
+    }
+
     pub(super) fn finish_batch(&mut self, server: usize) {
-        let Server { process: Some(process), disk, vouched, disk_hung_until, .. } =
-            &mut self.servers[server]
+        let Server {
+            process: Some(process), disk, vouched, disk_hung_until, furthest_durable, ..
+        } = &mut self.servers[server]
         else {
             return;
         };
@@ -201,7 +250,7 @@ impl World {
         if after.is_whole && std::mem::take(&mut after.needs_repair) {
             self.reach.note(Path::Repaired);
         }
-        *vouched = after;
+        (*vouched, *furthest_durable) = (after, after.last.max(*furthest_durable));
         appended.into_iter().for_each(|zxid| self.ledger.made_durable(server, zxid));
         if let Some(task) = snapshots.into_iter().next_back() {
             assert!(

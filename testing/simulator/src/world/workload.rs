@@ -7,7 +7,7 @@ use super::client::ClientEvent;
 use super::{Event, World};
 use crate::check::model::{KEYS, WriteId};
 
-const MAX_UNANSWERED: usize = 8;
+pub const MAX_UNANSWERED: usize = 8;
 const MAX_WATCHES: usize = 4;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Workload {
     pub unanswered: usize,
     last_write: Option<WriteId>,
     last_watch: u64,
-    is_closing: bool,
+    pub is_closing: bool,
     is_resting: bool,
 }
 
@@ -60,7 +60,7 @@ impl World {
         }
     }
 
-    fn submit(&mut self, client: usize, request: Request) {
+    pub(super) fn submit(&mut self, client: usize, request: Request) {
         let client = &mut self.clients[client];
         client.workload.unanswered += 1;
         client.machine.submit(request, (client.check.ticket(&self.ledger), self.now));

@@ -3,6 +3,7 @@
 
 mod disks;
 mod elections;
+mod members;
 mod recovery;
 mod seeds;
 mod sessions;

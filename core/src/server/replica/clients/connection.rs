@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use crate::limits::MAX_REQUEST_BYTES;
+use crate::protocol::codec::cbor_newtype;
 use crate::protocol::{Heard, Part, Password, Query, Reply, Request, Response};
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::Attach;
@@ -21,6 +22,7 @@ const MAX_BACKLOG_BYTES: usize = 32 << 20;
 /// Names a connection within one run of one server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
+cbor_newtype!(ConnectionId);
 
 /// Which guarantees a connection's front end offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +102,8 @@ pub enum Work {
         weight: usize,
     },
     Close,
+    /// It waits for the leader's answer.
+    Order,
     /// The answer is known already.
     Ready(Reply),
 }
@@ -110,6 +114,9 @@ pub struct Connection {
     pub phase: Phase,
     /// In the order of arrival, each with its charge.
     pub queue: VecDeque<(Work, usize)>,
+    /// While an order is out, the requests behind it. The connection's window bounds them.
+    pub held: Option<Vec<Request>>,
+    pub follows_members: bool,
     pub outbox: Delivery,
     /// What the write being applied has caused so far.
     pub events: Vec<Heard>,
@@ -130,6 +137,8 @@ impl Connection {
             credentials,
             phase,
             queue: VecDeque::new(),
+            held: None,
+            follows_members: false,
             outbox: Delivery::default(),
             events: Vec::new(),
             backup: None,
@@ -205,7 +214,9 @@ fn weight_of(response: &Response) -> usize {
     ITEM_BYTES
         + match response {
             Response::Events(events) => events.iter().map(weight_of_event).sum(),
+            Response::Members { addresses, .. } => addresses.len() * ITEM_BYTES,
             Response::Reply { reply, .. } => match reply {
+                Reply::Status(status) => status.members.len() * ITEM_BYTES,
                 Reply::Node(node) => node.data.len(),
                 Reply::Page(page) => weight_of_page(page),
                 Reply::Many(parts) => parts.iter().map(weight_of_part).sum(),

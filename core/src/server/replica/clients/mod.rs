@@ -2,6 +2,7 @@
 
 mod connection;
 mod notify;
+mod orders;
 mod reads;
 mod requests;
 mod watches;
@@ -17,7 +18,7 @@ use watches::Watches;
 
 use super::Effect;
 use crate::SessionId;
-use crate::protocol::{Farewell, Password, Response, Welcome};
+use crate::protocol::{Farewell, Order, Password, Response, Welcome};
 use crate::server::ServerConfig;
 use crate::server::state::entry::{Attach, Txn};
 use crate::server::state::{Applied, NodeEvent, State};
@@ -54,6 +55,9 @@ pub struct Clients {
     watches: Watches,
     proposals: Vec<Txn>,
     weight_in_flight: usize,
+    orders: Vec<(ConnectionId, Order)>,
+    /// Where the members are, for the clients that follow them.
+    announcement: Response,
     /// Not yet asked of the leader.
     wanted: Confirmation,
     asked: VecDeque<Confirmation>,
@@ -81,6 +85,8 @@ impl Clients {
             watches: Watches::default(),
             proposals: Vec::new(),
             weight_in_flight: 0,
+            orders: Vec::new(),
+            announcement: Response::Members { cluster: None, addresses: Vec::new() },
             wanted: Confirmation { id: 1, ..Confirmation::default() },
             asked: VecDeque::new(),
             confirmed_id: 0,
@@ -123,6 +129,7 @@ impl Clients {
         assert!(self.by_session.is_empty() && self.weight_in_flight == 0, "every client has left");
         self.by_ticket.clear();
         self.proposals.clear();
+        self.orders.clear();
         self.asked.clear();
         self.wanted = Confirmation { id: self.wanted.id, ..Confirmation::default() };
     }
@@ -142,10 +149,7 @@ impl Clients {
                     self.close(id, Farewell::NoQuorum);
                 }
             }
-            ClientInput::Requests(requests) => match self.accept(id, requests) {
-                Ok(()) => self.answer_reads(state, id, false),
-                Err(farewell) => self.close(id, farewell),
-            },
+            ClientInput::Requests(requests) => self.take_requests(state, id, requests),
             ClientInput::Proved { identity, is_super } => {
                 if let Some(Connection { credentials, .. }) = self.connections.get_mut(&id) {
                     credentials.prove(identity);
@@ -328,6 +332,7 @@ impl Clients {
                 session: session.id,
                 password,
                 timeout_ms: session.timeout_ms,
+                supports: self.config.supports,
             }),
             0,
         );

@@ -172,10 +172,7 @@ impl<'a> Reader<'a> {
 
     /// A backup holds every value and ACL, so where there is a superuser it is theirs alone.
     fn backup(&mut self, index: u64) -> Result<Reply, Code> {
-        let is_guarded = self.config.super_digest.is_some() && !self.config.is_backup_open;
-        if is_guarded && !self.connection.credentials.is_super {
-            return Err(Code::Denied);
-        }
+        self.config.require_operator(&self.connection.credentials)?;
         if index == 0 {
             self.connection.backup = Some((Box::new(self.state.freeze(CHUNK_BYTES)), 0));
         }

@@ -4,6 +4,7 @@
 //! is answered after the write before it has been applied and before the write behind it is.
 
 use super::connection::{ConnectionId, Phase, Work, charge};
+use super::orders::authorise;
 use super::reads::Reader;
 use super::{Clients, Ping};
 use crate::Identity;
@@ -17,8 +18,21 @@ const MAX_LOGINS: usize = 32;
 const MAX_LOGIN_BYTES: usize = 1024;
 
 impl Clients {
-    pub(super) fn accept(
+    pub(super) fn take_requests(
         &mut self,
+        state: &State,
+        id: ConnectionId,
+        requests: Vec<Request>,
+    ) {
+        match self.accept(state, id, requests) {
+            Ok(()) => self.answer_reads(state, id, false),
+            Err(farewell) => self.close(id, farewell),
+        }
+    }
+
+    fn accept(
+        &mut self,
+        state: &State,
         id: ConnectionId,
         requests: Vec<Request>,
     ) -> Result<(), Farewell> {
@@ -29,8 +43,15 @@ impl Clients {
         if !connection.is_native() && !std::mem::replace(&mut connection.is_active, true) {
             self.active.push(id);
         }
-        for request in requests {
+        for mut request in requests {
+            if let Some(held) = &mut connection.held
+                && !matches!(request, Request::Ping { .. })
+            {
+                held.push(request);
+                continue;
+            }
             let (charge, weight) = (charge(&request), request.weight());
+            let is_too_new = !request.fit_to(state.version);
             let has_large_value = matches!(&request, Request::Write { changes, .. }
                 if changes.iter().any(|change| change.data_len() > MAX_VALUE_BYTES));
             let work = match request {
@@ -42,6 +63,26 @@ impl Clients {
                         return Err(Farewell::BadFrame(limits));
                     }
                     Work::Ready(Reply::Refused { code: Code::TooLarge, step: 0 })
+                }
+                _ if is_too_new => {
+                    Work::Ready(Reply::Refused { code: Code::NeedsUpgrade, step: 0 })
+                }
+                Request::FollowMembers => {
+                    connection.follows_members = true;
+                    connection.respond(self.announcement.clone(), charge);
+                    continue;
+                }
+                Request::Order(order) => {
+                    let (credentials, is_native) =
+                        (&connection.credentials, connection.is_native());
+                    match authorise(&self.config, state, credentials, is_native, &order) {
+                        Err(code) => Work::Ready(Reply::Refused { code, step: 0 }),
+                        Ok(()) => {
+                            connection.held = Some(Vec::new());
+                            self.orders.push((id, order));
+                            Work::Order
+                        }
+                    }
                 }
                 Request::Ping { id: ping } => {
                     if connection.is_native() {
@@ -100,7 +141,7 @@ impl Clients {
             let may_go_on = !reader.connection.is_overrun()
                 && (is_overtaken || !reader.connection.is_backed_up());
             let is_ready = |(work, _): &mut (Work, usize)| match work {
-                Work::Write { .. } | Work::Close => false,
+                Work::Write { .. } | Work::Close | Work::Order => false,
                 Work::Read { after, .. } => {
                     may_go_on && (is_overtaken || *after <= self.confirmed_id)
                 }

@@ -6,9 +6,9 @@ use crate::server::replica::Transition;
 use crate::server::replica::disk_queue::JobNumber;
 use crate::server::replica::local::Local;
 use crate::server::replica::message::{Join, Message, ToLearner};
-use crate::server::state::RULES;
+use crate::server::state::State;
 use crate::server::state::entry::{ClusterId, Txn};
-use crate::{Epoch, ServerId};
+use crate::{Epoch, ServerId, Zxid};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -33,8 +33,17 @@ impl Leader {
     ) -> Result<(), Transition> {
         self.learners.remove(&from);
         let is_foreign = local.store.is_foreign(join.cluster);
+        let is_outdated = local.supported_by(from) < Some(local.store.version());
+        let Some(joined) = recognise(local, from, &join).filter(|_| !is_foreign && !is_outdated)
+        else {
+            for message in self.rejection(local, is_foreign, is_outdated) {
+                local.send(from, Message::Down { attempt, message });
+            }
+            return Ok(());
+        };
+        local.meet(join.standing);
+        let is_voter = local.store.members().get(from).is_some_and(|member| member.is_voter);
         let is_welcome = match self.phase {
-            _ if is_foreign => false,
             Phase::Established if join.accepted_epoch > self.epoch => {
                 local.heard.highest_epoch = join.accepted_epoch;
                 return Err(Transition::Look("a server has promised a later epoch"));
@@ -42,18 +51,37 @@ impl Leader {
             Phase::Established => true,
             // Rule: a fresher server does not count, as it may hold committed entries that this one
             // lacks. If the others are a majority without it, those entries were never committed.
-            _ if !join.may_vote || join.rank > self.rank => false,
+            _ if !is_voter || !join.may_vote || join.rank > self.rank => false,
             Phase::Gathering => true,
             _ => join.accepted_epoch < self.epoch,
         };
         if is_welcome {
-            let may_have_forgotten = !join.may_vote && local.config.is_voter(from);
+            let may_have_forgotten = !join.may_vote;
             let needs_round = if may_have_forgotten { self.rounds.want_next() } else { 0 };
-            self.learners.insert(from, Learner::new(from, attempt, join, needs_round, local.now));
+            self.learners
+                .insert(from, Learner::new(from, attempt, join, joined, needs_round, local.now));
         } else {
             local.send(from, Message::Down { attempt, message: ToLearner::Leave });
         }
         Ok(())
+    }
+
+    /// Rule: a server that is no member, or too old, disturbs nobody, and is told why if that is
+    /// certain.
+    fn rejection(&self, local: &Local, is_foreign: bool, is_outdated: bool) -> Vec<ToLearner> {
+        let (store, members) = (&local.store, local.store.committed_members());
+        if is_foreign || !local.clients.is_serving() || store.has_uncommitted_members() {
+            vec![ToLearner::Leave]
+        } else if is_outdated {
+            let (epoch, is_established, joined) = (self.epoch, true, Zxid(0));
+            let notice = State::notice_of_version(store.version(), store.history.last());
+            let opening = ToLearner::NewEpoch { epoch, is_established, joined };
+            [opening].into_iter().chain(notice.map(ToLearner::Chunk)).collect()
+        } else if members.is_stored() {
+            vec![ToLearner::NotAMember { as_of: members.zxid }]
+        } else {
+            vec![ToLearner::Leave]
+        }
     }
 
     /// Moves this server through its phases, and each learner as far as the phase allows.
@@ -70,7 +98,8 @@ impl Leader {
                 Stage::Joined { needs_round }
                     if self.phase >= Phase::Inviting && needs_round <= self.rounds.confirmed() =>
                 {
-                    learner.send(local, ToLearner::NewEpoch { epoch: self.epoch, is_established });
+                    let (epoch, joined) = (self.epoch, learner.joined);
+                    learner.send(local, ToLearner::NewEpoch { epoch, is_established, joined });
                     learner.stage = Stage::Invited;
                 }
                 Stage::Promised if self.phase > Phase::Inviting => learner.begin_sync(local),
@@ -140,6 +169,18 @@ impl Leader {
         self.rounds.restart(local.now);
         local.broadcast(&self.ballot(local));
         let cluster = local.store.cluster().unwrap_or_else(|| ClusterId(local.rng.u64(..)));
-        self.propose(local, Txn::Begin { cluster, rules: RULES })
+        self.propose(local, Txn::Begin { cluster, version: local.store.version() })
     }
+}
+
+/// When the member that wishes to join was added, if it is one.
+///
+/// Rule: an id that was removed and added again is a new member, and the old one's files and
+/// promises count for nothing. A blank server becomes the member that has its id, but only once
+/// that member's addition is committed and cannot be undone.
+fn recognise(local: &Local, id: ServerId, join: &Join) -> Option<Zxid> {
+    let committed = local.store.committed_members().get(id).map(|member| member.joined);
+    let joined = local.store.members().get(id).map(|member| member.joined).or(committed)?;
+    let claimed = join.standing.joined.or(join.may_vote.then_some(Zxid(0)));
+    (claimed.or(committed) == Some(joined)).then_some(joined)
 }

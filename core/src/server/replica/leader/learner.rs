@@ -26,8 +26,9 @@ pub enum Stage {
     },
     Invited,
     Promised,
-    /// It is being sent the history up to `end`.
+    /// It is being sent the history from `start` to `end`.
     Syncing {
+        start: Position,
         end: Position,
     },
     /// It is making that history and the epoch durable.
@@ -52,6 +53,8 @@ pub struct Learner {
     pub id: ServerId,
     pub attempt: u64,
     pub join: Join,
+    /// The entry that made it a member.
+    pub joined: Zxid,
     pub stage: Stage,
     pub last_heard: Duration,
     pub answered_round: u64,
@@ -71,11 +74,19 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub fn new(id: ServerId, attempt: u64, join: Join, needs_round: u64, now: Duration) -> Self {
+    pub fn new(
+        id: ServerId,
+        attempt: u64,
+        join: Join,
+        joined: Zxid,
+        needs_round: u64,
+        now: Duration,
+    ) -> Self {
         Self {
             id,
             attempt,
             join,
+            joined,
             stage: Stage::Joined { needs_round },
             last_heard: now,
             answered_round: 0,
@@ -102,6 +113,27 @@ impl Learner {
 
     pub fn acknowledged(&self) -> Zxid {
         self.acknowledged
+    }
+
+    pub fn sent(&self) -> Zxid {
+        self.sent
+    }
+
+    pub fn told_committed(&self) -> Zxid {
+        self.told_committed
+    }
+
+    /// `None` once it serves.
+    pub fn catch_up_percent(&self) -> Option<u32> {
+        Some(match (self.stage, &self.snapshot) {
+            (Stage::Serving, _) => return None,
+            (_, Some(snapshot)) => snapshot.percent_done(),
+            (Stage::Syncing { start, end }, _) => {
+                ((self.cursor - start) * 100 / (end - start).max(1)) as u32
+            }
+            (stage, _) if stage <= Stage::Promised => 0,
+            _ => 100,
+        })
     }
 
     /// The first entry that it still needs.
@@ -133,7 +165,7 @@ impl Learner {
             self.sent = local.store.state.zxid;
         }
         self.cursor = local.store.history.position_after(self.sent);
-        self.stage = Stage::Syncing { end: local.store.history.end() };
+        self.stage = Stage::Syncing { start: self.cursor, end: local.store.history.end() };
     }
 
     /// Sends whatever is due and fits the window.
@@ -142,7 +174,7 @@ impl Learner {
             return;
         }
         self.send_entries(local);
-        if matches!(self.stage, Stage::Syncing { end } if self.cursor >= end) {
+        if matches!(self.stage, Stage::Syncing { end, .. } if self.cursor >= end) {
             self.send(local, ToLearner::NewLeader);
             self.stage = Stage::Settling;
         }
@@ -153,7 +185,8 @@ impl Learner {
             self.send(local, ToLearner::Commit { zxid, digest });
         }
         if matches!(self.stage, Stage::Synced { serves_at } if serves_at <= self.told_committed) {
-            self.send(local, ToLearner::Serve);
+            let super_digest = local.clients.guarding_superuser();
+            self.send(local, ToLearner::Serve { super_digest });
             self.stage = Stage::Serving;
         }
         let is_ready =

@@ -1,17 +1,24 @@
 //! The LEADING role. [`discovery`] wins an epoch and a majority; this file then orders writes.
 
 mod discovery;
+mod edits;
 mod learner;
+mod orders;
 mod rounds;
+mod steering;
 mod timers;
+mod upgrade;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use discovery::Phase;
+pub use edits::{decline, name_servers};
 use learner::{Confirmation, Learner, Stage};
+use orders::{Asker, Orders};
 use rounds::Rounds;
+use steering::Handover;
 use timers::Timers;
 
 use super::Transition;
@@ -19,6 +26,7 @@ use super::local::Local;
 use super::message::{Ballot, Message, Rank, Stance, ToLeader, ToLearner};
 use crate::protocol::codec::Cbor;
 use crate::server::state::entry::{Entry, Txn};
+use crate::server::state::members::MemberRecord;
 use crate::{Epoch, ServerId, SessionId, Zxid};
 
 /// How much log is held in memory for a slow learner before it is let go, to start again.
@@ -38,6 +46,10 @@ pub struct Leader {
     /// This server's own clients' requests for a round.
     confirmations: VecDeque<Confirmation>,
     timers: Timers,
+    orders: Orders,
+    handover: Option<Handover>,
+    /// A leader that is to lose its vote hands over no sooner than this.
+    steps_aside_at: Duration,
     next_counter: u64,
     next_reap: Duration,
     last_awake: Duration,
@@ -57,6 +69,9 @@ impl Leader {
             rounds: Rounds::new(local.now),
             confirmations: VecDeque::new(),
             timers: Timers::default(),
+            orders: Orders::default(),
+            handover: None,
+            steps_aside_at: local.now,
             next_counter: local.config.first_counter.max(1).into(),
             next_reap: local.now + local.config.timing.reap_interval,
             last_awake: local.now,
@@ -80,6 +95,10 @@ impl Leader {
 
     pub fn acknowledged_by(&self, id: ServerId) -> Option<Zxid> {
         self.learners.get(&id).map(Learner::acknowledged)
+    }
+
+    pub fn catch_up_percent(&self, id: ServerId) -> Option<u32> {
+        self.learners.get(&id)?.catch_up_percent()
     }
 
     pub fn deadline(&self, local: &Local) -> Duration {
@@ -131,8 +150,15 @@ impl Leader {
                     serves_at: local.store.state.zxid.max(Zxid::new(self.epoch, 1)),
                 };
             }
-            (Stage::Serving, ToLeader::Forward(txns)) => {
-                txns.into_iter().try_for_each(|txn| self.propose(local, txn))?
+            (Stage::Serving, ToLeader::Forward(txns)) if txns.iter().all(Txn::is_from_client) => {
+                match &mut self.handover {
+                    Some(handover) => handover.held.extend(txns),
+                    None => txns.into_iter().try_for_each(|txn| self.propose(local, txn))?,
+                }
+            }
+            (Stage::Serving, ToLeader::Order { connection, order }) => {
+                let asker = Asker { learner: Some((from, attempt)), connection };
+                self.receive_order(local, asker, order)
             }
             (Stage::Serving, ToLeader::Confirm { id, sessions }) => {
                 let confirmation = self.confirmation(local, id, sessions);
@@ -159,6 +185,7 @@ impl Leader {
         if local.clients.is_serving() {
             self.serve(local)?;
         }
+        self.steer(local)?;
         self.last_awake = local.now;
         if let Some(round) = self.rounds.begin(local.now, local.config.timing.heartbeat) {
             self.learners
@@ -171,9 +198,19 @@ impl Leader {
         {
             local.clients.confirmed(&local.store.state, wanted.id, &wanted.closing);
         }
-        self.learners.values_mut().for_each(|learner| learner.send_due(local, confirmed));
+        self.feed_learners(local);
+        self.send_answers(local);
         self.shed_laggards(local);
         Ok(())
+    }
+
+    fn feed_learners(&mut self, local: &mut Local) {
+        let confirmed = self.rounds.confirmed();
+        self.learners.values_mut().for_each(|learner| learner.send_due(local, confirmed));
+    }
+
+    fn learner_of(&self, member: &MemberRecord) -> Option<&Learner> {
+        self.learners.get(&member.id).filter(|learner| learner.joined == member.joined)
     }
 
     /// The highest value that this server and the learners who count have reached as a majority.
@@ -183,8 +220,8 @@ impl Leader {
         own: T,
         of: impl Fn(&Learner) -> T,
     ) -> T {
-        local.config.reached_by_majority(|id| match self.learners.get(&id) {
-            _ if id == local.config.id => own,
+        local.store.members().reached_by_majority(|voter| match self.learner_of(voter) {
+            _ if voter.id == local.config.id => own,
             Some(learner) => of(learner),
             None => T::default(),
         })
@@ -200,7 +237,7 @@ impl Leader {
     /// Rule: a leader that no majority answers steps down, and frees the followers that it has.
     fn check_majority(&mut self, local: &Local) -> Result<(), Transition> {
         let timing = &local.config.timing;
-        if local.config.voters() == 1 {
+        if self.majority(local, true, |_| false) {
             // With nobody to depose it, a leader that was paused only owes its sessions that time.
             let asleep = local.now - self.last_awake;
             if asleep > timing.failure_timeout {
@@ -237,13 +274,19 @@ impl Leader {
 
     /// Takes on what this server's own clients want, and what is due by the clock.
     fn serve(&mut self, local: &mut Local) -> Result<(), Transition> {
-        local.clients.take_proposals().into_iter().try_for_each(|txn| self.propose(local, txn))?;
         if let Some((id, sessions)) = local.clients.take_confirmation() {
             let confirmation = self.confirmation(local, id, sessions);
             self.confirmations.push_back(confirmation);
         }
         if let Some(sessions) = local.clients.take_active() {
             self.keep_alive(local, sessions);
+        }
+        if self.handover.is_some() {
+            return Ok(());
+        }
+        local.clients.take_proposals().into_iter().try_for_each(|txn| self.propose(local, txn))?;
+        for (connection, order) in local.clients.take_orders() {
+            self.receive_order(local, Asker { learner: None, connection }, order);
         }
         while let Some(session) = self.timers.pop_expired(local.now) {
             let timeout = local
@@ -267,11 +310,18 @@ impl Leader {
         Ok(())
     }
 
+    fn next_zxid(&self) -> Result<Zxid, Transition> {
+        let counter = u32::try_from(self.next_counter);
+        Ok(Zxid::new(
+            self.epoch,
+            counter.map_err(|_| Transition::Look("the epoch ran out of zxids"))?,
+        ))
+    }
+
     fn propose(&mut self, local: &mut Local, txn: Txn) -> Result<(), Transition> {
         assert!(self.phase == Phase::Established, "only an established leader proposes");
         assert_eq!(self.epoch, local.store.meta.current_epoch);
-        let counter = u32::try_from(self.next_counter)
-            .map_err(|_| Transition::Look("the epoch ran out of zxids"))?;
+        let zxid = self.next_zxid()?;
         self.next_counter += 1;
         match &txn {
             Txn::Close { session } => self.timers.stop(*session),
@@ -289,7 +339,7 @@ impl Leader {
             _ => {}
         }
         let entry = Entry {
-            zxid: Zxid::new(self.epoch, counter),
+            zxid,
             previous: local.store.history.last(),
             committed: local.store.state.zxid,
             time_ms: local.wall_ms,

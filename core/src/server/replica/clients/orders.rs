@@ -1,0 +1,77 @@
+//! Passes operators' orders to the leader, and tells clients where the members are.
+
+use std::sync::Arc;
+
+use super::Clients;
+use super::connection::{ConnectionId, Work};
+use crate::Permissions;
+use crate::protocol::{Code, Order, Query, Reply, Response};
+use crate::server::ServerConfig;
+use crate::server::state::State;
+use crate::server::state::access::Credentials;
+use crate::server::state::tree::CONFIG_NODE;
+
+impl Clients {
+    /// The orders that have yet to go to the leader.
+    pub fn take_orders(&mut self) -> Vec<(ConnectionId, Order)> {
+        std::mem::take(&mut self.orders)
+    }
+
+    /// Answers a connection's order, and takes the requests that waited behind it.
+    pub fn answer_order(&mut self, state: &State, id: ConnectionId, reply: Reply) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let is_native = connection.is_native();
+        let (Some(held), Some((work, _))) = (connection.held.take(), connection.queue.back_mut())
+        else {
+            return;
+        };
+        assert!(matches!(work, Work::Order), "nothing is queued behind an order");
+        *work = match reply {
+            Reply::Status(_) if !is_native => {
+                Work::Read { query: Query::Get { path: CONFIG_NODE.into(), watch: None }, after: 0 }
+            }
+            reply => Work::Ready(reply),
+        };
+        self.take_requests(state, id, held);
+    }
+
+    /// The superuser, if backups and orders are theirs alone.
+    pub fn guarding_superuser(&self) -> Option<String> {
+        self.config.super_digest.clone().filter(|_| !self.config.is_backup_open)
+    }
+
+    pub fn set_superuser(&mut self, digest: Option<String>) {
+        Arc::make_mut(&mut self.config).super_digest = digest;
+    }
+
+    /// Tells the clients that follow the members, if their addresses have changed.
+    pub fn announce(&mut self, cluster: Option<u64>, addresses: Vec<String>) {
+        let announcement = Response::Members { cluster, addresses };
+        if std::mem::replace(&mut self.announcement, announcement) == self.announcement {
+            return;
+        }
+        let following = self.connections.iter().filter(|(_, it)| it.follows_members);
+        let mut ids: Vec<ConnectionId> = following.map(|(id, _)| *id).collect();
+        ids.sort();
+        for id in ids {
+            self.connections.entry(id).and_modify(|it| it.respond(self.announcement.clone(), 0));
+            self.mark(id);
+        }
+    }
+}
+
+/// A native client needs the superuser's login, if there is one. For ZooKeeper's clients
+/// ZooKeeper's rule holds: the right to write the config node.
+pub fn authorise(
+    config: &ServerConfig,
+    state: &State,
+    credentials: &Credentials,
+    is_native: bool,
+    order: &Order,
+) -> Result<(), Code> {
+    match state.tree.get(CONFIG_NODE) {
+        _ if *order == Order::Describe => Ok(()),
+        _ if is_native => config.require_operator(credentials),
+        node => credentials.require(Permissions::WRITE, node.ok_or(Code::Denied)?.acl()),
+    }
+}

@@ -1,0 +1,47 @@
+//! What the first release can read, listed here apart from the server's own idea of it.
+
+use zabra_core::Version;
+use zabra_core::protocol::codec::Cbor;
+use zabra_core::server::replica::message::{Message, ToLeader, ToLearner};
+use zabra_core::server::state::entry::{Entry, Txn};
+
+/// The format in a file's header, if `bytes` start with one.
+pub fn format_of(bytes: &[u8]) -> Option<u32> {
+    let version = bytes.strip_prefix(b"zabra")?.get(3..)?.first_chunk()?;
+    Some(u32::from_be_bytes(*version))
+}
+
+pub fn can_apply(entry: &Entry) -> bool {
+    match entry.txn {
+        Txn::Begin { version, .. } => version == Version::FIRST,
+        Txn::Attach(_) | Txn::Close { .. } | Txn::Write(_) | Txn::Reap { .. } => true,
+        Txn::Members { .. } => false,
+    }
+}
+
+pub fn can_read(message: &Message) -> bool {
+    match message {
+        Message::Up { message: ToLeader::Order { .. }, .. } => false,
+        Message::Down { message, .. } => match message {
+            ToLearner::Chunk(chunk) => format_of(chunk).is_none_or(|format| format == 1),
+            ToLearner::Propose(entries) => {
+                let mut rest = &entries[..];
+                std::iter::from_fn(|| Entry::decode(&mut rest).ok()).all(|it| can_apply(&it))
+            }
+            ToLearner::Answer { .. } | ToLearner::MakeWay { .. } | ToLearner::NotAMember { .. } => {
+                false
+            }
+            _ => true,
+        },
+        _ => true,
+    }
+}
+
+/// Takes out the fields that the first release does not write.
+pub fn strip(message: &mut Message) {
+    match message {
+        Message::Ballot(ballot) => ballot.standing = Default::default(),
+        Message::Up { message: ToLeader::Join(join), .. } => join.standing = Default::default(),
+        _ => {}
+    }
+}
