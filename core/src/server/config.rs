@@ -31,6 +31,8 @@ pub struct ServerConfig {
     pub super_digest: Option<String>,
     /// Lets anyone take a backup, and operate the ensemble, although there is a superuser, as `zabra dev` does.
     pub is_backup_open: bool,
+    /// Whether asking if a node exists takes the right to read it.
+    pub guards_exists: bool,
     pub timing: Timing,
     pub limits: Limits,
     pub storage: StorageConfig,
@@ -150,6 +152,7 @@ impl ServerConfig {
             data_dir,
             super_digest: None,
             is_backup_open: false,
+            guards_exists: false,
             timing: Timing::default(),
             limits: Limits::default(),
             storage: StorageConfig::default(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::state::State;
-use super::state::access::store;
+use super::state::access::{entries_of, store};
 use super::state::entry::ClusterId;
 use super::state::session::Session;
 use super::state::snapshot::CHUNK_BYTES;
@@ -128,6 +128,23 @@ impl Image {
         self.state.zxid = self.state.zxid.max(zxid);
     }
 
+    /// The nodes of the snapshot that was read, each after its parent.
+    pub fn nodes(&self) -> Vec<ImageNode> {
+        let tree = &self.state.tree;
+        let (mut nodes, mut unvisited) = (Vec::new(), Vec::from_iter(tree.get("/")));
+        while let Some(node) = unvisited.pop() {
+            unvisited.extend(tree.children(&node.path, (None, None)));
+            nodes.push(ImageNode::of(node));
+        }
+        nodes
+    }
+
+    /// Its sessions, with their timeouts.
+    pub fn sessions(&self) -> impl Iterator<Item = (SessionId, Duration)> {
+        let sessions = self.state.sessions.values();
+        sessions.map(|session| (session.id, Duration::from_millis(session.timeout_ms.into())))
+    }
+
     /// The snapshot that was read; added nodes count only once installed.
     pub fn summary(&self) -> Summary {
         let State { zxid, tree, sessions, .. } = &self.state;
@@ -241,6 +258,24 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 }
 
 impl ImageNode {
+    fn of(node: &Znode) -> Self {
+        let Counters { pzxid, created, aversion, .. } = node.counters();
+        Self {
+            path: node.path.to_string(),
+            data: node.data.get().map(|_| node.data.to_bytes()),
+            acl: entries_of(node.acl()),
+            life: node.life(),
+            czxid: node.czxid,
+            mzxid: node.mzxid,
+            pzxid,
+            ctime: node.ctime,
+            mtime: node.mtime,
+            version: node.version,
+            aversion,
+            children_created: created,
+        }
+    }
+
     fn into_znode(self, place: u64, children: u64) -> Znode {
         let mut node = Znode::new(self.path.into(), place, self.czxid, self.ctime);
         node.data = self.data.into();

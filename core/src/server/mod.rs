@@ -13,5 +13,5 @@ pub mod state;
 pub mod storage;
 
 pub use config::{ConfigError, Limits, MemberConfig, ServerConfig, StorageConfig, Timing};
-pub use replica::{Caller, Dialect, Halt};
+pub use replica::{Caller, Dialect, Halt, Survey};
 pub use runtime::{Gone, Network, Responses, Server, ServerHandle, StartError, Submitter};

@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clients::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
+pub use clients::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Survey, charge};
 pub use contacts::Contacts;
 use election::Election;
 use follower::Follower;
@@ -228,6 +228,10 @@ impl Replica {
             Role::Leading(leader) => leader.established_epoch(),
             _ => None,
         }
+    }
+
+    pub fn survey(&self, limit: usize) -> Survey {
+        self.local.clients.survey(self.state(), limit)
     }
 
     pub fn status(&self) -> Status {

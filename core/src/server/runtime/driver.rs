@@ -11,6 +11,7 @@ use super::greeting::Greeted;
 use super::peers::{LinkId, Peers};
 use crate::Status;
 use crate::protocol::Response;
+use crate::server::Survey;
 use crate::server::replica::message::Message;
 use crate::server::replica::{
     ClientInput, ConnectionId, Delivery, Effect, Halt, Input, Now, Replica,
@@ -24,6 +25,7 @@ pub enum Event {
     Messages(LinkId, Vec<Message>),
     Unlinked(LinkId),
     Status(oneshot::Sender<Status>),
+    Survey(usize, oneshot::Sender<Survey>),
     Retire,
 }
 
@@ -112,6 +114,7 @@ impl Driver {
             }
             Event::Messages(..) | Event::Unlinked(_) => {}
             Event::Status(reply) => drop(reply.send(self.replica.status())),
+            Event::Survey(limit, reply) => drop(reply.send(self.replica.survey(limit))),
             Event::Retire => self.replica.step(now, Input::Retire),
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::driver::{ClientEvent, Event};
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
-use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, charge};
+use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, Survey, charge};
 use crate::{Identity, Status};
 
 /// A client that keeps to the protocol's limits on count and bytes never fills this, so its
@@ -43,6 +43,13 @@ impl ServerHandle {
         let (reply, status) = oneshot::channel();
         self.events.send(Event::Status(reply)).await.ok()?;
         status.await.ok()
+    }
+
+    /// Lists up to `limit` watches, sessions and ephemeral nodes. `None` once the server has stopped.
+    pub async fn survey(&self, limit: usize) -> Option<Survey> {
+        let (reply, survey) = oneshot::channel();
+        self.events.send(Event::Survey(limit, reply)).await.ok()?;
+        survey.await.ok()
     }
 
     /// Opens or resumes a session. Dropping the future or the [`Submitter`] ends the connection,

@@ -5,6 +5,7 @@ mod notify;
 mod orders;
 mod reads;
 mod requests;
+mod survey;
 mod watches;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
 use connection::{Connection, Phase, Work};
 use hashbrown::HashMap;
+pub use survey::Survey;
 use watches::Watches;
 
 use super::Effect;

@@ -61,6 +61,9 @@ impl<'a> Reader<'a> {
                 Reply::Node(node.node())
             }
             Query::Exists { path, watch } => {
+                if self.config.guards_exists && tree.get(&path).is_some() {
+                    self.open(&path, Permissions::READ)?;
+                }
                 self.watch_once(&path, WatchKind::Data, watch)?;
                 Reply::Stat(tree.get(&path).map(Znode::stat))
             }

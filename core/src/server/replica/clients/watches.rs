@@ -38,6 +38,15 @@ impl Watches {
         self.by_connection.get(&connection).map_or(0, BTreeSet::len)
     }
 
+    /// How many connections have a watch, and how many paths.
+    pub fn spread(&self) -> (usize, usize) {
+        (self.by_connection.values().filter(|set| !set.is_empty()).count(), self.by_path.len())
+    }
+
+    pub fn paths_of(&self, connection: ConnectionId) -> impl Iterator<Item = &str> {
+        self.by_connection.get(&connection).into_iter().flatten().map(|(path, ..)| path.as_str())
+    }
+
     pub fn contains(
         &self,
         path: &str,
