@@ -4,6 +4,8 @@
 //! later releases keep. Applications use a ZooKeeper client, or `zabra-quic`.
 
 #[doc(hidden)]
+pub mod export;
+#[doc(hidden)]
 pub mod import;
 #[doc(hidden)]
 pub mod jute;
@@ -15,6 +17,6 @@ pub mod wire;
 mod zoo_cfg;
 
 #[doc(hidden)]
-pub use port::{Front, FrontError, PortConfig, Scheme, Whitelist};
+pub use port::{Commands, Front, FrontError, PortConfig, Scheme, Whitelist};
 #[doc(hidden)]
 pub use zoo_cfg::{ZooCfg, ZooCfgError, ZooServer, ZooTls};

@@ -1,9 +1,11 @@
-//! `zabra import`.
+//! `zabra import` and `zabra export`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use zabra_core::server::image::Image;
+use zabra_zookeeper_compat::export::export;
 use zabra_zookeeper_compat::import::Source;
 
 use crate::output::{self, Output};
@@ -31,6 +33,9 @@ pub struct Import {
     /// Accept a tree that does not match the digest in ZooKeeper's log
     #[arg(long)]
     ignore_digest: bool,
+    /// Take logs without a snapshot for the whole history, as ZooKeeper's snapshot.trust.empty does
+    #[arg(long, conflicts_with = "snapshot_only")]
+    trust_empty_snapshot: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -52,6 +57,7 @@ impl Import {
             log_dir: self.zk_log_dir,
             is_snapshot_only: self.snapshot_only,
             ignores_digest: self.ignore_digest,
+            trusts_empty_snapshot: self.trust_empty_snapshot,
         };
         let mut progress = None;
         let imported = source.read(|file, done, total| {
@@ -77,6 +83,41 @@ impl Import {
                 "nodes": nodes, "sessions": sessions, "zookeeper_zxid": zxid,
                 "snapshot": snapshot.to_string_lossy(), "transactions": transactions,
                 "is_verified": is_verified, "digest": digest,
+            }),
+        )
+    }
+}
+
+/// Write a backup as files that ZooKeeper starts from
+///
+/// Run it for every ZooKeeper server with the same backup, and add each one's myid.
+#[derive(clap::Args)]
+#[allow(dead_code)]
+pub struct Export {
+    /// A file from `zabra backup`
+    backup: PathBuf,
+    /// ZooKeeper's dataDir, which must hold no data
+    #[arg(long, value_name = "DIR")]
+    zk_data_dir: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[allow(dead_code)]
+impl Export {
+    pub async fn run(self) -> Result<()> {
+        let progress = output::progress("reading and verifying the backup");
+        let image = Image::from_snapshot_file(&self.backup)?;
+        let (summary, sessions) = (image.summary(), Vec::from_iter(image.sessions()));
+        let exported = export(image.nodes(), &sessions, summary.zxid, &self.zk_data_dir)?;
+        drop(progress);
+        exported.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (nodes, sessions, file) = (summary.nodes, summary.sessions, exported.snapshot);
+        self.output.print(
+            format!("exported {nodes} nodes and {sessions} sessions to {}", file.display()),
+            json!({
+                "nodes": nodes, "sessions": sessions, "zookeeper_zxid": exported.zxid,
+                "snapshot": file.to_string_lossy(), "warnings": exported.warnings,
             }),
         )
     }

@@ -1,6 +1,7 @@
 //! Starts and stops a server, for `zabra server` and `zabra dev`.
 
 pub mod admin;
+mod admin_server;
 pub mod join;
 pub mod settings;
 mod tcp;
@@ -14,6 +15,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use zabra_core::server::{Network, Server, ServerConfig, ServerHandle};
@@ -26,7 +28,8 @@ pub use self::tcp::listen;
 /// A server's thread and ports, before it has started.
 pub struct Host {
     ports: Ports,
-    zookeeper: Option<Front>,
+    /// With the port of its AdminServer.
+    zookeeper: Option<(Front, Option<TcpListener>)>,
     thread: Thread,
 }
 
@@ -44,8 +47,13 @@ impl Host {
     /// Also serves ZooKeeper's clients, on the TCP side of the client port.
     pub async fn bind_zookeeper(&mut self, config: PortConfig) -> Result<()> {
         run_with(config.sasl.environment()?)?;
+        let mut commands = None;
+        if let Some(address) = config.commands_listen {
+            let warn = |error: &_| tracing::warn!("there is no AdminServer: {error}");
+            commands = listen(address).await.inspect_err(warn).ok();
+        }
         let _on_its_runtime = self.thread.runtime.enter();
-        self.zookeeper = Some(Front::open(&self.ports, config)?);
+        self.zookeeper = Some((Front::open(&self.ports, config)?, commands));
         Ok(())
     }
 
@@ -65,8 +73,10 @@ impl Host {
             client_listener: self.ports.client_listener(),
         };
         let server = self.thread.runtime.spawn(Server::start(config.clone(), network)).await??;
-        if let Some(front) = self.zookeeper.take() {
-            self.thread.runtime.spawn(front.serve(server.handle(), config));
+        if let Some((front, listener)) = self.zookeeper.take() {
+            let (serving, commands) = front.start(server.handle(), config);
+            self.thread.runtime.spawn(serving);
+            listener.map(|listener| tokio::spawn(admin_server::serve(listener, commands)));
         }
         Ok(Running { server, host: self })
     }

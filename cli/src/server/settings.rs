@@ -55,6 +55,9 @@ pub struct Settings {
     /// The login that passes every ACL, as `zabra digest` prints it
     #[arg(long, env = "ZABRA_SUPER_DIGEST", value_name = "USER:HASH", hide_env_values = true)]
     pub super_digest: Option<String>,
+    /// Require the right to read a node for asking whether it exists [default: false]
+    #[arg(long, env = "ZABRA_GUARD_EXISTS", value_name = "BOOL", value_parser = switch)]
+    pub guard_exists: Option<bool>,
     /// Listen beyond loopback without a CA
     #[arg(long, env = "ZABRA_INSECURE", value_name = "BOOL", value_parser = consent)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
@@ -217,6 +220,7 @@ impl Settings {
         config.is_joining = self.join.is_some();
         config.log_dir = self.log_dir.unwrap_or(config.log_dir);
         config.super_digest = self.super_digest.map(checked_digest).transpose()?;
+        config.guards_exists = self.guard_exists.unwrap_or(false);
         check_directories(&config, &self.directories_in_file)?;
         self.timing.apply(&mut config);
         self.limits.apply(&mut config);

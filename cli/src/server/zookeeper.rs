@@ -51,6 +51,12 @@ pub struct ZooKeeper {
     /// Leave the realm out of a principal [default: false]
     #[arg(long, env = "ZABRA_KERBEROS_REMOVE_REALM", value_name = "BOOL", value_parser = switch)]
     kerberos_remove_realm: Option<bool>,
+    /// Log each of their writes [default: false]
+    #[arg(long, env = "ZABRA_AUDIT", value_name = "BOOL", value_parser = switch)]
+    audit: Option<bool>,
+    /// Where to serve the /commands of ZooKeeper's AdminServer [default: nowhere]
+    #[arg(long, env = "ZABRA_COMMANDS_LISTEN", value_name = "ADDRESS")]
+    commands_listen: Option<Address>,
     /// The most ZooKeeper connections from one IP address [default: 0, no limit]
     #[arg(long, env = "ZABRA_MAX_CONNECTIONS_PER_ADDRESS", value_name = "VALUE")]
     max_connections_per_address: Option<usize>,
@@ -111,6 +117,8 @@ impl ZooKeeper {
         if let Some(superusers) = self.superusers {
             config.superusers = superusers.into_iter().map(|Parsed(one)| one.0).collect();
         }
+        config.is_audited = self.audit.unwrap_or(config.is_audited);
+        config.commands_listen = self.commands_listen.as_ref().map(Address::resolve).transpose()?;
         config.sasl.jaas = self.jaas.or(config.sasl.jaas);
         let names = &mut config.sasl.shortening;
         names.rules = self.kerberos_rules.map_or(names.rules.clone(), |rules| rules.0);
@@ -199,6 +207,7 @@ pub fn read_zoo_cfg(file: &Path) -> Result<Settings> {
     limits.max_connections = limits.max_connections.or(zoo.max_connections);
     let port = &mut settings.zookeeper;
     port.secure_listen = port.secure_listen.take().or(address(zoo.secure_listen.as_deref())?);
+    port.commands_listen = port.commands_listen.take().or(address(zoo.commands_listen.as_deref())?);
     port.from_zoo_cfg = Some((zoo.port, zoo.tls));
     Ok(settings)
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::{Ensemble, Run, free_address, zabra};
+use crate::support::{Ensemble, Run, free_address, free_ports, zabra};
 
 #[test]
 fn variables_alone_run_a_server() {
@@ -145,4 +145,28 @@ fn a_port_or_directory_in_use_is_named_and_its_server_goes_on() {
 fn an_even_number_of_voters_gets_a_warning() {
     let mut ensemble = Ensemble::start(2);
     ensemble.process(1).wait_for_stderr("even number");
+}
+
+#[test]
+fn only_the_superuser_from_init_takes_a_backup_and_a_server_without_one_warns() {
+    for has_superuser in [true, false] {
+        let (home, port) = (TempDir::new().unwrap(), free_ports(3));
+        let run = |arguments: &[&str]| {
+            let mut command = zabra(arguments);
+            command.current_dir(&home).env("ZABRA_SERVER", format!("127.0.0.1:{port}"));
+            command.env("ZABRA_CA", "ensemble/ca.pem").env("ZABRA_CONNECT_TIMEOUT", "50s");
+            command
+        };
+        let ports = ["port", "peer-port", "admin-port"].into_iter().zip(port..);
+        let ports = ports.map(|(flag, port)| format!("--{flag}={port}"));
+        run(&["init", "127.0.0.1"]).args(ports).args(has_superuser.then_some("--superuser")).ok();
+        let server = run(&["server", "--config", "ensemble/server-1/zabra.toml"]).start();
+        server.wait_for_stderr("listening");
+        assert_eq!(server.stderr().contains("there is no superuser"), !has_superuser);
+        if has_superuser {
+            assert!(run(&["backup", "copy"]).fails().contains("only the superuser"));
+            let login = fs::read_to_string(home.path().join("ensemble/superuser.login")).unwrap();
+            run(&["backup", "copy", "--transport", "tcp", "--login", login.trim()]).ok();
+        }
+    }
 }

@@ -9,9 +9,11 @@ use zabra_zookeeper_compat::jute::{Reader, Writer};
 use crate::support::{PATIENCE, Process, Run, eventually, free_ports, zabra};
 
 const GET_DATA: i32 = 4;
+const EXISTS: i32 = 3;
 const CREATE: i32 = 1;
 const AUTH: i32 = 100;
 const SET_WATCHES: i32 = 101;
+const SASL: i32 = 102;
 const EPHEMERAL: i32 = 1;
 
 /// A server with a directory of its own.
@@ -134,6 +136,8 @@ fn zoo_cfg_starts_an_ensemble_that_serves_only_with_a_majority() {
 
     let second = Server::start(2, &settings);
     observer.wait_for("srvr", "Mode: observer\n");
+    observer.wait_for("mntr", "\nzk_peer_state\tobserving - broadcast\n");
+    observer.wait_for("conf", &format!("\nquorumPort={}\npeerType=1\n", peers + 2));
     observer.wait_for("conf", ":1:observer\nversion=");
     eventually("a leader with its learners", || {
         let mut metrics = [&first, &second].into_iter().filter_map(|s| ask(s.port, "mntr"));
@@ -158,13 +162,13 @@ fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
 
 #[test]
 fn words_obey_the_whitelist_and_report_the_traffic() {
-    let server = Server::alone("4lw.commands.whitelist=stat, cons,mntr,wchs\ntickTime=5000");
+    let server = Server::alone("4lw.commands.whitelist=stat, cons,mntr,hash\ntickTime=5000");
     let mut session = Session::open(server.port, 1_000_000);
     assert_eq!(session.timeout_ms, 100_000);
     assert_eq!(session.call(&create(1, "/here", b"", EPHEMERAL)), Some(0));
     let ask = |word| ask(server.port, word).unwrap();
     assert_eq!(ask("ruok"), "ruok is not executed because it is not in the whitelist.\n");
-    assert_eq!(ask("wchs"), "wchs is not supported by zabra.\n");
+    assert_eq!(ask("hash"), "hash is not supported by zabra.\n");
     assert!(ask("mntr").contains("\nzk_ephemerals_count\t1\n"));
     let client = format!(" /{}[1](queued=0,recved=2,sent=2", session.stream.local_addr().unwrap());
     assert!(ask("stat").contains(&format!("{client})\n")));
@@ -291,4 +295,86 @@ fn dev_serves_zookeepers_clients() {
     dev.wait_for_stdout("ready");
     assert_eq!(ask(port, "ruok").unwrap(), "imok");
     assert_eq!(Session::open(port, 60_000).call(&get(1, "/zookeeper/config")), Some(0));
+}
+
+#[test]
+fn a_required_login_bounds_what_a_stranger_can_do() {
+    const LOGIN_REQUIRED: i32 = -124;
+    let jaas = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&jaas, "\u{feff}Server {\r\n a.B required user_ann=\"s3cret\";\r\n};").unwrap();
+    let file = format!("java.security.auth.login.config={}", jaas.path().display());
+    let server = Server::alone(&format!("{file}\nsessionRequireClientSASLAuth=true"));
+    let sasl = |token: &[u8]| packet(|out| _ = out.int(1).int(SASL).buffer(Some(token)));
+    let digest = packet(|out| _ = out.int(-4).int(AUTH).int(0).string("digest").string("a:b"));
+    for (opening, last) in
+        [(sasl(b""), get(2, "/")), (digest, get(2, "/")), (sasl(b""), sasl(b"="))]
+    {
+        let mut stranger = Session::open(server.port, 60_000);
+        assert_eq!(stranger.call(&opening), Some(0));
+        assert_eq!((stranger.call(&last), stranger.reply()), (Some(LOGIN_REQUIRED), None));
+    }
+    assert_eq!(Session::open(server.port, 60_000).call(&sasl(&[0; 1 << 16])), None);
+    for cause in ["did not log in with SASL", "response is malformed", "the limit is 65536"] {
+        server.process.wait_for_stderr(cause);
+    }
+    let address = format!("127.0.0.1:{}", server.port);
+    let native = zabra(&["ls", "/", "--connect-timeout", "1s", "--server", &address]).fails();
+    assert!(native.contains("no server is available"), "{native}");
+}
+
+#[test]
+fn the_audit_log_has_each_write_with_its_user_and_no_password() {
+    let server = Server::alone("audit.enable=true");
+    let mut session = Session::open(server.port, 60_000);
+    for login in ["ann\tresult=x:s3cret", "s3cret"] {
+        session
+            .call(&packet(|out| _ = out.int(-4).int(AUTH).int(0).string("digest").string(login)));
+    }
+    session.call(&get(1, "/"));
+    session.call(&create(2, "/a-", b"", 3));
+    session.call(&create(3, "/no/parent", b"", 0));
+    let who = format!("session={:#x}\tuser=ann\\tresult=x,127.0.0.1\tip=127.0.0.1", session.id);
+    for what in [
+        "znode=/a-0000000000\tznode_type=ephemeral_sequential\tresult=success",
+        "znode=/no/parent\tznode_type=persistent\tresult=failure",
+    ] {
+        server.process.wait_for_stderr(&format!("{who}\toperation=create\t{what}\n"));
+    }
+    assert!(!server.process.stderr().contains("s3cret"));
+}
+
+#[test]
+fn the_admin_server_answers_in_zookeepers_form() {
+    let port = free_ports(1);
+    let server = Server::alone(&format!("admin.serverPort={port}\nadmin.serverAddress=127.0.0.1"));
+    let session = Session::open(server.port, 60_000);
+    let command = |name: &str| -> serde_json::Value {
+        let mut stream = connect(port).unwrap();
+        write!(stream, "GET /commands/{name} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+        let answer = std::io::read_to_string(stream).unwrap();
+        serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
+    };
+    assert_eq!(command("ruok"), serde_json::json!({"command": "ruok", "error": null}));
+    assert_eq!(command("nothing")["error"], "Unknown command: nothing");
+    assert_eq!(command("mntr")["server_state"], "standalone");
+    assert_eq!(command("cons")["connections"][0]["session_id"], session.id);
+    assert_ne!(command("srvr")["server_stats"]["packets_received"], 0);
+    assert_eq!(command("srst")["command"], "stat_reset");
+    assert_eq!(command("srvr")["server_stats"]["packets_received"], 0);
+}
+
+#[test]
+fn words_list_the_watches_and_the_ephemeral_nodes() {
+    let server = Server::alone("4lw.commands.whitelist=*");
+    let mut session = Session::open(server.port, 60_000);
+    session.call(&create(1, "/here", b"", EPHEMERAL));
+    for path in ["/a", "/b"] {
+        session.call(&packet(|out| _ = out.int(2).int(EXISTS).string(path).bool(true)));
+    }
+    let (ask, id) = (|word| ask(server.port, word).unwrap(), format!("{:#x}", session.id));
+    assert_eq!(ask("wchs"), "1 connections watching 2 paths\nTotal watches:2\n");
+    assert_eq!(ask("wchc"), format!("{id}\n\t/a\n\t/b\n\n"));
+    assert_eq!(ask("wchp"), format!("/a\n\t{id}\n/b\n\t{id}\n\n"));
+    assert!(ask("dump").ends_with(&format!("Sessions with Ephemerals (1):\n{id}:\n\t/here\n")));
+    assert!(!ask("dirs").contains("logdir_size: 0\n"));
 }

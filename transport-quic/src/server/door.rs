@@ -174,7 +174,14 @@ impl Door {
             let reception =
                 reception.ok_or(Refusal::Because("it speaks plain text where TLS is required"))?;
             let stream = Box::new(socket);
-            let guest = Guest { stream, address, subject: None, certified_name: None, slot };
+            let guest = Guest {
+                stream,
+                address,
+                is_secure: false,
+                subject: None,
+                certified_name: None,
+                slot,
+            };
             return reception.arrivals.send(guest).await.map_err(|_| Refusal::Left);
         }
 
@@ -196,6 +203,7 @@ impl Door {
         let guest = Guest {
             stream: Box::new(stream),
             address,
+            is_secure: true,
             subject: certificate.as_ref().and_then(subject_of),
             certified_name: certificate.filter(|_| tls.names_guests).as_ref().and_then(name_in),
             slot,

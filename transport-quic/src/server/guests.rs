@@ -32,6 +32,8 @@ pub struct Guest {
     pub stream: Box<dyn Stream>,
     /// Where it calls from.
     pub address: SocketAddr,
+    /// Whether it is on TLS.
+    pub is_secure: bool,
     /// The subject of its verified certificate, as Java's `X500Principal` writes it.
     pub subject: Option<String>,
     /// The name that a native client with that certificate has, if the ensemble's own CA issued it.

@@ -2,6 +2,7 @@
 
 mod links;
 mod loss;
+mod moving;
 mod stores;
 mod support;
 mod tcp;

@@ -1,6 +1,7 @@
 //! Turns the replayed tree into zabra's nodes.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,11 +9,10 @@ use zabra_core::limits::{MAX_ACL_ENTRIES, MAX_VALUE_BYTES};
 use zabra_core::server::image::{ImageNode, Life};
 use zabra_core::{Error, SessionId, path};
 
-use super::tree::{CONTAINER, Node, TTL_MARK, Tree};
+use super::tree::{CONTAINER, Node, TTL_MARK, TTL_MILLIS, Tree};
 use super::{ImportError, Result};
 
-const SCHEMES: [&str; 4] = ["world", "digest", "ip", "x509"];
-const TTL_MILLIS: i64 = (1 << 40) - 1;
+const SCHEMES: [&str; 5] = ["world", "digest", "ip", "x509", "sasl"];
 
 pub(super) fn sessions(tree: &Tree) -> BTreeMap<SessionId, Duration> {
     let session = |(id, timeout_ms): (&i64, &i32)| {
@@ -38,8 +38,13 @@ pub(super) fn nodes(mut tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<Im
             warnings.push(format!("{what}: {first:?}, of {} such nodes", paths().count()));
         }
     };
-    warn("ACL entries of schemes such as `sasl` are kept, but admit nobody", |node| {
+    warn("ACL entries of custom schemes are kept, but admit nobody", |node| {
         node.acl.iter().any(|entry| !SCHEMES.contains(&entry.identity.scheme.as_str()))
+    });
+    warn("`ip` entries with IPv6 or leading zeros are kept, but admit nobody", |node| {
+        let mut entries =
+            node.acl.iter().map(|entry| &entry.identity).filter(|it| it.scheme == "ip");
+        entries.any(|it| it.id.split('/').next().unwrap_or_default().parse::<Ipv4Addr>().is_err())
     });
     warn("quotas are kept as nodes, but not enforced", |node| {
         node.path.starts_with("/zookeeper/quota/") && node.path.ends_with("/zookeeper_limits")

@@ -20,6 +20,12 @@ pub enum ImportError {
     /// The directory is not ZooKeeper's.
     #[error("{dir:?} holds no snapshot; give ZooKeeper's `dataDir`, which has `version-2` in it")]
     NoSnapshot { dir: PathBuf },
+    /// It may be a young ZooKeeper 3.4's, or have lost its snapshots.
+    #[error(
+        "{dir:?} holds no snapshot, and the logs begin at {first}; give ZooKeeper's `dataDir`, or \
+         if it is a 3.4 that has never written a snapshot, add `--trust-empty-snapshot`"
+    )]
+    OnlyLogs { dir: PathBuf, first: Zxid },
     /// The logs are somewhere else, or gone.
     #[error(
         "{dir:?} holds no transaction log; give ZooKeeper's `dataLogDir` with `--zk-log-dir`, \

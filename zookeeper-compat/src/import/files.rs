@@ -16,6 +16,11 @@ pub(super) struct DataFile {
 }
 
 impl DataFile {
+    /// Stands for the snapshot before the first write.
+    pub fn nothing() -> Self {
+        Self { path: PathBuf::new(), zxid: Zxid::default(), compression: Compression::None }
+    }
+
     pub fn read(&self) -> Result<Vec<u8>> {
         std::fs::read(&self.path)
             .map_err(|source| ImportError::Io { path: self.path.clone(), source })

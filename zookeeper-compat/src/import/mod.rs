@@ -24,7 +24,9 @@ use zabra_core::{SessionId, Zxid};
 pub use self::error::{Damage, ImportError};
 use self::files::DataFile;
 use self::replay::Replay;
+pub(crate) use self::snapshot::OPEN_ACL;
 use self::snapshot::Snapshot;
+pub(crate) use self::tree::{CONTAINER, TTL_MARK, TTL_MILLIS};
 
 type Result<T, E = ImportError> = std::result::Result<T, E>;
 
@@ -39,6 +41,8 @@ pub struct Source {
     pub is_snapshot_only: bool,
     /// Accepts a tree that does not match the digest that ZooKeeper logged.
     pub ignores_digest: bool,
+    /// Without a snapshot, takes the logs for all that there ever was.
+    pub trusts_empty_snapshot: bool,
 }
 
 /// What a [`Source`] held.
@@ -51,7 +55,7 @@ pub struct Imported {
     pub sessions: BTreeMap<SessionId, Duration>,
     /// The last write.
     pub zxid: Zxid,
-    /// The snapshot that was used.
+    /// The snapshot that was used; empty if there was none.
     pub snapshot: PathBuf,
     /// How many transactions were replayed over it.
     pub transactions: u64,
@@ -69,14 +73,17 @@ impl Source {
     /// If files are missing or damaged, or hold a node that is beyond zabra's limits.
     pub fn read(&self, mut progress: impl FnMut(&Path, usize, usize)) -> Result<Imported> {
         let snapshots = files::list(&self.data_dir, "snapshot")?;
-        let newest = snapshots.last();
-        let newest =
-            newest.ok_or_else(|| ImportError::NoSnapshot { dir: self.data_dir.clone() })?;
-        let logs = self.logs()?;
-        let mut warnings = Vec::new();
-        let (file, snapshot) = self.newest_whole(&snapshots, &logs, &mut warnings, |file| {
-            progress(&file.path, 0, 1 + files::logs_after(&logs, file.zxid).len());
-        })?;
+        let (nothing, mut warnings) = (DataFile::nothing(), Vec::new());
+        let newest = snapshots.last().unwrap_or(&nothing);
+        let logs = if snapshots.is_empty() { self.logs_from_the_start()? } else { self.logs()? };
+        let (file, snapshot) = if snapshots.is_empty() {
+            warnings.push("there is no snapshot, so the logs are replayed on an empty tree".into());
+            (&nothing, Snapshot::initial())
+        } else {
+            self.newest_whole(&snapshots, &logs, &mut warnings, |file| {
+                progress(&file.path, 0, 1 + files::logs_after(&logs, file.zxid).len());
+            })?
+        };
 
         // The log must reach every write that a snapshot has seen. Counter zero marks the start
         // of an epoch, and is no write.
@@ -127,6 +134,17 @@ impl Source {
             return Err(ImportError::NoLog { dir: dir.clone() });
         }
         Ok(logs)
+    }
+
+    /// ZooKeeper 3.4 writes its first snapshot late. Only a log that begins with the very first
+    /// zxid shows that nothing came before it, as each leader counts from one again.
+    fn logs_from_the_start(&self) -> Result<Vec<DataFile>> {
+        let (logs, dir) = (self.logs().unwrap_or_default(), self.data_dir.clone());
+        match logs.first().map(|log| log.zxid) {
+            None => Err(ImportError::NoSnapshot { dir }),
+            Some(first) if first == Zxid(1) || self.trusts_empty_snapshot => Ok(logs),
+            Some(first) => Err(ImportError::OnlyLogs { dir, first }),
+        }
     }
 
     /// A server that dies while it writes a snapshot leaves half of one, and nothing is lost as

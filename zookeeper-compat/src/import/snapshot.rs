@@ -13,7 +13,7 @@ use super::txn::{digest, header, zxid};
 use crate::jute::Reader;
 
 /// The number of `world:anyone:cdrwa`, which the table leaves out.
-const OPEN_ACL: i64 = -1;
+pub(crate) const OPEN_ACL: i64 = -1;
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// No snappy block expands by more than this factor.
 const SNAPPY_MAX_RATIO: usize = 32;
@@ -32,6 +32,16 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The tree of a ZooKeeper that has had no write.
+    pub fn initial() -> Self {
+        let mut tree = Tree::default();
+        for path in ["/", "/zookeeper", "/zookeeper/quota"] {
+            let (data, acl) = (Some(Bytes::new()), Some([Acl::anyone(Permissions::ALL)].into()));
+            tree.insert(path.to_owned(), Node { data, acl, ..Node::default() });
+        }
+        Self { tree, digest: None }
+    }
+
     pub fn parse(file: Vec<u8>, compression: Compression) -> Result<Self, Damage> {
         let bytes = decompress(file, compression)?;
         let mut input = Reader::new(&bytes);

@@ -170,7 +170,9 @@ fn names_a_node_that_zabra_cannot_hold() {
 
 #[test]
 fn warns_of_what_loses_its_effect() {
-    assert!(with_node("/kerberos", b"", "sasl").1[0].contains("\"/kerberos\""));
+    assert!(with_node("/custom", b"", "token").1[0].contains("\"/custom\""));
+    assert!(with_node("/unreadable", b"", "ip").1[0].contains("IPv6"));
+    assert!(with_node("/kerberos", b"", "sasl").1.is_empty());
     assert!(with_node("/zookeeper/quota/zookeeper_limits", b"", "world").1[0].contains("quotas"));
     assert!(with_node("/plain", b"", "world").1.is_empty());
 }

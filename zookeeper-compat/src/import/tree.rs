@@ -15,11 +15,12 @@ use zabra_core::{Acl, Zxid, path};
 use super::txn::{Step, Txn};
 
 /// The owner of a container.
-pub(super) const CONTAINER: i64 = i64::MIN;
+pub(crate) const CONTAINER: i64 = i64::MIN;
 /// The owner of a TTL node is this, with the milliseconds in its low five bytes.
-pub(super) const TTL_MARK: i64 = 0xff << 56;
+pub(crate) const TTL_MARK: i64 = 0xff << 56;
+pub(crate) const TTL_MILLIS: i64 = (1 << 40) - 1;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Node {
     pub data: Option<Bytes>,
     /// `None` if it was set after the snapshot's table was written.

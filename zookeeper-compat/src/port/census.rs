@@ -62,6 +62,7 @@ impl Traffic {
 #[derive(Clone, Debug)]
 pub(super) struct Visitor {
     pub address: SocketAddr,
+    pub is_secure: bool,
     pub established: SystemTime,
     /// Its session and that session's timeout in milliseconds, once the handshake is done.
     pub session: Option<(SessionId, u32)>,
@@ -112,6 +113,7 @@ impl Census {
         }
         let visitor = Arc::new(Mutex::new(Visitor {
             address,
+            is_secure: false,
             established: SystemTime::now(),
             session: None,
             traffic: Traffic::default(),
@@ -126,6 +128,17 @@ impl Census {
         roll.per_address.insert(address.ip(), from_there + 1);
         roll.visitors.insert(number, visitor.clone());
         Ok(Ticket { census: self.clone(), number, visitor })
+    }
+
+    /// Starts each connection's counts again, and with `is_total` those of the whole port.
+    pub fn reset(&self, is_total: bool) {
+        let Roll { visitors, departed, .. } = &mut *lock(&self.0);
+        for visitor in visitors.values() {
+            departed.merge(&std::mem::take(&mut lock(visitor).traffic));
+        }
+        if is_total {
+            *departed = Traffic::default();
+        }
     }
 
     /// The open connections, oldest first, and the traffic of all that there have ever been.

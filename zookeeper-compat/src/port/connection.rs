@@ -10,6 +10,7 @@ use zabra_core::protocol::Farewell;
 use zabra_core::server::{Caller, Dialect};
 use zabra_quic::server::{Guest, Stream};
 
+use super::audit::Audit;
 use super::census::Ticket;
 use super::gate::Gate;
 use super::words::Word;
@@ -48,6 +49,7 @@ enum Opening {
 }
 
 pub(super) async fn run(mut guest: Guest, ticket: Ticket, port: Arc<Port>) {
+    ticket.visitor().is_secure = guest.is_secure;
     let ended = converse(&mut guest, &ticket, &port).await;
     let (client, session) = {
         let visitor = ticket.visitor();
@@ -96,7 +98,8 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
         Err(farewell) => return Err(farewell.into()),
     };
     ticket.visitor().session = Some((welcome.session, welcome.timeout_ms));
-    let mut gate = Gate::new(port, guest.address);
+    let audit = port.config.is_audited.then(|| Audit::new(welcome.session, address));
+    let mut gate = Gate::new(port, guest.address, audit.as_ref());
     let names = guest.subject.take().into_iter().chain(guest.certified_name.take());
     gate.certify(names.collect(), &submitter)?;
     send_first(stream, ticket, &connect.answer(Some(&welcome))).await?;

@@ -9,6 +9,7 @@ use zabra_core::Identity;
 use zabra_core::server::Submitter;
 
 use super::Port;
+use super::audit::Audit;
 use super::connection::Hangup;
 use crate::jute::Reader;
 use crate::sasl::{Exchange, MAX_TOKEN_BYTES, Step};
@@ -44,8 +45,9 @@ impl FromStr for Scheme {
 }
 
 pub(super) struct Gate<'a> {
-    port: &'a Port,
-    client: SocketAddr,
+    pub port: &'a Port,
+    pub client: SocketAddr,
+    pub audit: Option<&'a Audit>,
     /// While a required login is missing, the time by which it is due.
     pub deadline: Option<Instant>,
     exchange: Option<Exchange>,
@@ -54,10 +56,10 @@ pub(super) struct Gate<'a> {
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(port: &'a Port, client: SocketAddr) -> Self {
+    pub fn new(port: &'a Port, client: SocketAddr, audit: Option<&'a Audit>) -> Self {
         let is_shut = !port.config.required_logins.is_empty();
         let deadline = is_shut.then(|| Instant::now() + LOGIN_TIME);
-        Self { port, client, deadline, exchange: None, sasl_packets: 0, is_sasl_over: false }
+        Self { port, client, audit, deadline, exchange: None, sasl_packets: 0, is_sasl_over: false }
     }
 
     /// Gives the connection the names in its verified certificate.
@@ -176,6 +178,7 @@ impl<'a> Gate<'a> {
     fn prove(&self, identity: Identity, is_super: bool, to: &Submitter) -> Result<(), Hangup> {
         let is_super = is_super || self.port.config.superusers.contains(&identity);
         tracing::debug!(client = %self.client, ?identity, is_super, "a ZooKeeper client logged in");
+        self.audit.inspect(|audit| audit.note_user(&identity.id));
         to.prove(identity, is_super).map_err(|_| Hangup::Stopping)
     }
 }

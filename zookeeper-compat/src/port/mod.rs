@@ -1,21 +1,26 @@
 //! The front end that speaks ZooKeeper's protocol, to the guests of the client port.
 
+mod audit;
 mod census;
+mod commands;
 mod connection;
 mod gate;
 mod relay;
+mod report;
 mod words;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use zabra_core::Identity;
 use zabra_core::server::{ServerConfig, ServerHandle};
-use zabra_quic::server::{Guests, Ports, Refusals};
+use zabra_quic::server::{Guest, Guests, Ports, Refusals};
 
 use self::census::Census;
+pub use self::commands::Commands;
 pub use self::gate::Scheme;
 pub use self::words::Whitelist;
 use crate::sasl::{Mechanism, SaslConfig, SaslError};
@@ -46,6 +51,10 @@ pub struct PortConfig {
     pub keeps_failed_logins: bool,
     /// The `sasl` and `x509` identities that pass every ACL.
     pub superusers: Vec<Identity>,
+    /// Whether these clients' writes are logged.
+    pub is_audited: bool,
+    /// Where the AdminServer's commands are to be served.
+    pub commands_listen: Option<SocketAddr>,
 }
 
 impl Default for PortConfig {
@@ -62,6 +71,8 @@ impl Default for PortConfig {
             required_logins: Vec::new(),
             keeps_failed_logins: false,
             superusers: Vec::new(),
+            is_audited: false,
+            commands_listen: None,
         }
     }
 }
@@ -73,6 +84,7 @@ struct Port {
     config: PortConfig,
     number: u16,
     secure_number: Option<u16>,
+    peer_number: u16,
     sasl: Option<Mechanism>,
     refusals: Arc<Refusals>,
     census: Arc<Census>,
@@ -95,11 +107,15 @@ pub enum FrontError {
          zoo.cfg with `java.security.auth.login.config`"
     )]
     NoJaas,
+    /// The audit log would go nowhere.
+    #[error("the audit log is on, but --log leaves it out; add `,zabra::audit=info` to that")]
+    AuditFiltered,
 }
 
 /// The front end, with its ports and its users, before its server has started.
 pub struct Front {
     guests: Guests,
+    peer_number: u16,
     sasl: Option<Mechanism>,
     config: PortConfig,
 }
@@ -114,44 +130,56 @@ impl Front {
         if sasl.is_none() && config.required_logins == [Scheme::Sasl] {
             return Err(FrontError::NoJaas);
         }
-        Ok(Self {
-            guests: ports.guests(config.allows_plain_text, config.secure_listen)?,
-            sasl,
-            config,
-        })
+        if config.is_audited {
+            if !tracing::enabled!(target: audit::TARGET, tracing::Level::INFO) {
+                return Err(FrontError::AuditFiltered);
+            }
+            tracing::warn!(
+                "the audit log has the writes of ZooKeeper's clients, and no native one's"
+            );
+        }
+        let guests = ports.guests(config.allows_plain_text, config.secure_listen)?;
+        Ok(Self { guests, peer_number: ports.peer_address().port(), sasl, config })
     }
 
-    /// Serves ZooKeeper's clients from `server`, which was started with `server_config`.
-    ///
-    /// # Cancel safety
-    /// Dropping it closes every connection; their sessions live on until they time out.
-    pub async fn serve(self, server: ServerHandle, server_config: ServerConfig) {
-        let Self { guests: Guests { mut arrivals, refusals, port, secure_port, .. }, sasl, config } =
-            self;
+    /// Gives the future that serves ZooKeeper's clients from `server`, which was started with
+    /// `server_config`. Dropping it closes every connection; their sessions live on until they
+    /// time out.
+    pub fn start(
+        self,
+        server: ServerHandle,
+        server_config: ServerConfig,
+    ) -> (impl Future<Output = ()>, Commands) {
+        let Self { guests, peer_number, sasl, config } = self;
         let port = Arc::new(Port {
             server,
             server_config,
             config,
-            number: port,
-            secure_number: secure_port,
+            number: guests.port,
+            secure_number: guests.secure_port,
+            peer_number,
             sasl,
-            refusals,
+            refusals: guests.refusals,
             census: Arc::default(),
             started: Instant::now(),
         });
-        let (in_all, per_address) =
-            (port.server_config.limits.max_connections, port.config.max_connections_per_address);
-        let mut connections = JoinSet::new();
-        loop {
-            let guest = tokio::select! {
-                guest = arrivals.recv() => guest,
-                Some(_) = connections.join_next() => continue,
-            };
-            let Some(guest) = guest else { return };
-            match port.census.admit(guest.address, in_all, per_address) {
-                Ok(ticket) => _ = connections.spawn(connection::run(guest, ticket, port.clone())),
-                Err(crowded) => port.refusals.note(guest.address, crowded),
-            }
+        (serve(port.clone(), guests.arrivals), Commands(port))
+    }
+}
+
+async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
+    let (in_all, per_address) =
+        (port.server_config.limits.max_connections, port.config.max_connections_per_address);
+    let mut connections = JoinSet::new();
+    loop {
+        let guest = tokio::select! {
+            guest = arrivals.recv() => guest,
+            Some(_) = connections.join_next() => continue,
+        };
+        let Some(guest) = guest else { return };
+        match port.census.admit(guest.address, in_all, per_address) {
+            Ok(ticket) => _ = connections.spawn(connection::run(guest, ticket, port.clone())),
+            Err(crowded) => port.refusals.note(guest.address, crowded),
         }
     }
 }

@@ -4,16 +4,18 @@
 //! delivery of responses becomes one write.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use std::vec;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{timeout, timeout_at};
-use zabra_core::protocol::{Farewell, Reply, Request, Response};
+use zabra_core::protocol::{Code, Farewell, Reply, Request, Response};
 use zabra_core::server::{Gone, Responses, Submitter};
-use zabra_quic::server::Stream;
+use zabra_quic::server::{Refusals, Stream};
 
+use super::audit::Audit;
 use super::census::{Latency, Ticket};
 use super::connection::Hangup;
 use super::gate::Gate;
@@ -52,9 +54,12 @@ pub(super) async fn run(
     // The session's window bounds this channel: each entry is followed by its submission.
     let (owe, later) = mpsc::unbounded_channel();
     let ledger = Ledger::new(later);
+    let Gate { port, client, audit, .. } = requests.gate;
+    let refusals = &*port.refusals;
+    let outbound = Outbound { writer, encoder, ledger, patience, ticket, audit, refusals, client };
     tokio::select! {
         biased;
-        ended = Outbound { writer, encoder, ledger, patience, ticket }.run(responses) => ended,
+        ended = outbound.run(responses) => ended,
         Err(hangup) = inbound(reader, requests, owe) => Err(hangup),
     }
 }
@@ -75,6 +80,7 @@ async fn inbound(
                 break;
             }
             usual_size = packets;
+            gate.audit.inspect(|audit| audit.note_requests(&batch.requests));
             {
                 let mut visitor = ticket.visitor();
                 visitor.traffic.received += packets as u64;
@@ -146,6 +152,24 @@ async fn fill(
     Ok((packets, Next::Continue))
 }
 
+/// ZooKeeper's protocol has no words for these, so the operator needs them from the log.
+fn unsaid_cause(reply: &Reply) -> Option<&str> {
+    match reply {
+        Reply::Refused { code: Code::Full, .. } => {
+            Some("its write does not fit; delete data, or raise the limit")
+        }
+        Reply::Refused { code: Code::TooManyWatches, .. } => {
+            Some("its session is at `max_watches_per_session`")
+        }
+        Reply::Refused { code: Code::NeedsUpgrade, .. } => {
+            Some("its request needs `zabra upgrade finish` first")
+        }
+        Reply::Declined { reason, .. } => Some(reason),
+        Reply::Refused { code: Code::TooLarge, .. } => Some("its request is past a limit of size"),
+        _ => None,
+    }
+}
+
 /// The replies that the client is owed, oldest first, and how long those given have taken.
 struct Ledger {
     oldest: vec::IntoIter<Awaited>,
@@ -162,12 +186,17 @@ impl Ledger {
         Self { oldest, oldest_arrived: Instant::now(), later, untimed: 0, latency }
     }
 
-    fn pop(&mut self, now: Instant) -> Option<Awaited> {
+    fn peek(&mut self, now: Instant) -> Option<&Awaited> {
         if self.oldest.len() == 0 {
             self.time(now);
             let (awaited, arrived) = self.later.try_recv().ok()?;
             (self.oldest, self.oldest_arrived) = (awaited.into_iter(), arrived);
         }
+        self.oldest.as_slice().first()
+    }
+
+    fn pop(&mut self, now: Instant) -> Option<Awaited> {
+        self.peek(now)?;
         self.untimed += 1;
         self.oldest.next()
     }
@@ -189,6 +218,9 @@ struct Outbound<'a, W> {
     ledger: Ledger,
     patience: Duration,
     ticket: &'a Ticket,
+    audit: Option<&'a Audit>,
+    refusals: &'a Refusals,
+    client: SocketAddr,
 }
 
 impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
@@ -226,10 +258,16 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
             Response::Reply { zxid, reply } => {
                 let awaited = self.ledger.pop(now).expect("every reply follows its request");
                 *last = Some((awaited.opcode, awaited.xid));
+                self.audit.inspect(|audit| audit.note_reply(&reply));
+                if let Some(cause) = unsaid_cause(&reply) {
+                    self.refusals.note(self.client, cause);
+                }
                 self.encoder.reply(&awaited, zxid, &reply)
             }
             Response::Events(events) => {
-                let mut told = events.iter().map(|heard| self.encoder.event(&heard.event));
+                let is_missed = self.ledger.peek(now).is_some_and(Awaited::restores_watch);
+                let tell = if is_missed { Encoder::missed_event } else { Encoder::event };
+                let mut told = events.iter().map(|heard| tell(&mut self.encoder, &heard.event));
                 told.find(|&next| next == Next::Finish).unwrap_or(Next::Continue)
             }
             Response::Pong { .. } => {

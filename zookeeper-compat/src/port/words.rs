@@ -1,19 +1,17 @@
 //! The four-letter words, in the layout that ZooKeeper's probes and exporters parse.
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
-use std::time::UNIX_EPOCH;
+use std::collections::{BTreeMap, BTreeSet};
 
-use zabra_core::{Role, Status};
+use serde_json::Value;
+use zabra_core::server::Survey;
+use zabra_core::{Member, Role};
 
 use super::Port;
 use super::census::{Traffic, Visitor};
+use super::report::{NOT_SERVING, Report, VERSION, environment, facts};
 
-/// Clients choose features by the number in front. Some parsers also insist on a date.
-const VERSION: &str =
-    concat!("3.8.0-zabra-", env!("CARGO_PKG_VERSION"), ", built on 01/01/1970 00:00 GMT");
-
-const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
+/// The most watches, sessions or nodes that a word lists.
+const MAX_LISTED: usize = 100_000;
 
 /// Every word that ZooKeeper has, whether or not it is answered here.
 const WORDS: [&str; 18] = [
@@ -56,167 +54,155 @@ impl Word {
         if !port.config.whitelist.allows(self) {
             return format!("{word} is not executed because it is not in the whitelist.\n");
         }
-        let status = port.server.status().await.filter(|status| status.is_serving);
-        let report = |status| Report::new(port, status);
-        match (word, status) {
+        match (word, Report::new(port).await) {
             ("ruok", _) => "imok".into(),
-            ("envi", _) => environment(),
+            ("envi", _) => format!("Environment:\n{}", lines("", &environment(), "=")),
             ("isro", None) => "null".into(),
             ("isro", Some(_)) => "rw".into(),
-            (_, None) => NOT_SERVING.into(),
-            ("srvr", Some(status)) => report(status).summary(""),
-            ("stat", Some(status)) => report(status).summary_with_clients(),
-            ("cons", Some(status)) => report(status).connections(),
-            ("mntr", Some(status)) => report(status).metrics(),
-            ("conf", Some(status)) => configuration(port, &status),
+            (_, None) => format!("{NOT_SERVING}\n"),
+            ("srvr", Some(report)) => summary(&report, ""),
+            ("stat", Some(report)) => {
+                let clients: String =
+                    report.visitors.iter().map(|it| visitor_line(it, "")).collect();
+                summary(&report, &format!("Clients:\n{clients}\n"))
+            }
+            ("cons", Some(report)) => connections(&report),
+            ("mntr", Some(report)) => lines("zk_", &report.metrics(), "\t"),
+            ("conf", Some(report)) => configuration(&report).await,
+            ("dirs", Some(report)) => {
+                let (data, log) = report.sizes().await;
+                format!("datadir_size: {data}\nlogdir_size: {log}\n")
+            }
+            ("srst" | "crst", Some(_)) => {
+                port.census.reset(word == "srst");
+                format!("{} stats reset.\n", if word == "srst" { "Server" } else { "Connection" })
+            }
+            ("wchs" | "wchc" | "wchp" | "dump", Some(report)) => {
+                let survey = port.server.survey(if word == "wchs" { 0 } else { MAX_LISTED }).await;
+                survey.map_or(format!("{NOT_SERVING}\n"), |survey| listing(word, survey, &report))
+            }
             _ => format!("{word} is not supported by zabra.\n"),
         }
     }
 }
 
-fn environment() -> String {
-    let facts: [(_, &dyn Display); _] = [
-        ("zookeeper.version", &VERSION),
-        ("zabra.version", &env!("CARGO_PKG_VERSION")),
-        ("os.name", &std::env::consts::OS),
-        ("os.arch", &std::env::consts::ARCH),
-    ];
-    format!("Environment:\n{}", lines(&facts, "="))
-}
-
-fn configuration(port: &Port, status: &Status) -> String {
+async fn configuration(report: &Report<'_>) -> String {
+    let (Report { port, status, .. }, (data_size, log_size)) = (report, report.sizes().await);
     let server = &port.server_config;
-    let settings: [(_, &dyn Display); _] = [
-        ("clientPort", &port.number),
-        ("secureClientPort", &port.secure_number.map_or(-1, i32::from)),
-        ("dataDir", &server.data_dir.display()),
-        ("dataLogDir", &server.log_dir.display()),
-        ("tickTime", &port.config.tick.as_millis()),
-        ("maxClientCnxns", &port.config.max_connections_per_address.unwrap_or(0)),
-        ("minSessionTimeout", &server.timing.min_session_timeout.as_millis()),
-        ("maxSessionTimeout", &server.timing.max_session_timeout.as_millis()),
-        ("serverId", &status.id),
-    ];
-    match port.config.membership.as_str() {
-        "" => lines(&settings, "="),
-        membership => {
-            let peer_type = u8::from(status.role == Role::Observing);
-            format!("{}peerType={peer_type}\nmembership: \n{membership}", lines(&settings, "="))
+    let settings = facts! {
+        "clientPort": port.number,
+        "secureClientPort": port.secure_number.map_or(-1, i32::from),
+        "dataDir": server.data_dir.to_string_lossy(),
+        "dataDirSize": data_size,
+        "dataLogDir": server.log_dir.to_string_lossy(),
+        "dataLogSize": log_size,
+        "tickTime": port.config.tick.as_millis(),
+        "maxClientCnxns": port.config.max_connections_per_address.unwrap_or(0),
+        "minSessionTimeout": server.timing.min_session_timeout.as_millis(),
+        "maxSessionTimeout": server.timing.max_session_timeout.as_millis(),
+        "serverId": status.id.0,
+    };
+    if report.mode() == "standalone" {
+        return lines("", &settings, "=");
+    }
+    let ticks = |time: std::time::Duration| time.div_duration_f64(port.config.tick).ceil() as u64;
+    // zabra's own waits stand for ZooKeeper's, and it elects over the peer port.
+    let quorum = facts! {
+        "initLimit": ticks(server.timing.sync_timeout),
+        "syncLimit": ticks(server.timing.failure_timeout),
+        "electionAlg": 3,
+        "electionPort": port.peer_number,
+        "quorumPort": port.peer_number,
+        "peerType": u8::from(status.role == Role::Observing),
+    };
+    format!("{}membership: \n{}", lines("", &[settings, quorum].concat(), "="), membership(report))
+}
+
+/// The file's lines while they hold, since only they have the ports that zabra does not use.
+fn membership(report: &Report<'_>) -> String {
+    let (in_file, members) = (&report.port.config.membership, &report.status.members);
+    let start = |member: &Member| {
+        format!("server.{}={}:", member.id, member.peer_address.as_deref().unwrap_or_default())
+    };
+    let role = |member: &Member| if member.is_voter { ":participant" } else { ":observer" };
+    let is_listed = |member| {
+        in_file.lines().any(|line| line.starts_with(&start(member)) && line.contains(role(member)))
+    };
+    if in_file.matches("server.").count() == members.len() && members.iter().all(is_listed) {
+        return in_file.clone();
+    }
+    let line = |member: &Member| {
+        let (start, role) = (start(member), role(member));
+        let port = start.rsplit(':').nth(1).unwrap_or_default();
+        let client = member.client_address.as_ref().map(|address| format!(";{address}"));
+        format!("{start}{port}{role}{}\n", client.unwrap_or_default())
+    };
+    members.iter().map(line).collect()
+}
+
+fn listing(word: &str, survey: Survey, report: &Report<'_>) -> String {
+    let Survey { watchers, watched_paths, watches, sessions, .. } = survey;
+    let watches = watches.into_iter().map(|(session, path)| (session.to_string(), path));
+    match word {
+        "wchs" => format!(
+            "{watchers} connections watching {watched_paths} paths\nTotal watches:{}\n",
+            report.status.watches
+        ),
+        "wchc" => grouped(watches).1 + "\n",
+        "wchp" => grouped(watches.map(|(session, path)| (path, session))).1 + "\n",
+        _ => {
+            let all: String =
+                sessions.iter().map(|(session, _)| format!("\t{session}\n")).collect();
+            let (count, owned) = grouped(sessions.iter().flat_map(|(session, paths)| {
+                paths.iter().map(move |path| (format!("{session}:"), path.clone()))
+            }));
+            format!(
+                "SessionTracker dump:\nGlobal Sessions({}):\n{all}ephemeral nodes dump:\n\
+                 Sessions with Ephemerals ({count}):\n{owned}",
+                report.status.sessions
+            )
         }
     }
 }
 
-/// A serving server and its port at one moment.
-struct Report<'a> {
-    port: &'a Port,
-    status: Status,
-    visitors: Vec<Visitor>,
-    traffic: Traffic,
+/// How many headings there are, and each with its items indented below it.
+fn grouped(pairs: impl Iterator<Item = (String, String)>) -> (usize, String) {
+    let mut groups: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (heading, item) in pairs {
+        groups.entry(heading).or_default().insert(format!("\t{item}\n"));
+    }
+    let count = groups.len();
+    let lines =
+        groups.into_iter().flat_map(|(heading, items)| [heading + "\n"].into_iter().chain(items));
+    (count, lines.collect())
 }
 
-impl<'a> Report<'a> {
-    fn new(port: &'a Port, status: Status) -> Self {
-        let (visitors, traffic) = port.census.survey();
-        Self { port, status, visitors, traffic }
-    }
+fn summary(report: &Report<'_>, clients: &str) -> String {
+    let latency = &report.traffic.latency;
+    let (min, max) = (latency.min.as_millis(), latency.max.as_millis());
+    let facts = facts! {
+        "Latency min/avg/max": format!("{min}/{:.4}/{max}", latency.average_millis()),
+        "Received": report.traffic.received,
+        "Sent": report.traffic.sent,
+        "Connections": report.visitors.len(),
+        "Outstanding": report.outstanding(),
+        "Zxid": report.status.zxid.to_string(),
+        "Mode": report.mode(),
+        "Node count": report.status.nodes,
+    };
+    format!("Zookeeper version: {VERSION}\n{clients}{}", lines("", &facts, ": "))
+}
 
-    fn mode(&self) -> &'static str {
-        match self.status.role {
-            Role::Leading if self.status.members.len() == 1 => "standalone",
-            Role::Leading => "leader",
-            Role::Observing => "observer",
-            _ => "follower",
-        }
-    }
-
-    fn outstanding(&self) -> u64 {
-        self.visitors.iter().map(|visitor| visitor.outstanding).sum()
-    }
-
-    fn summary(&self, clients: &str) -> String {
-        let latency = &self.traffic.latency;
-        let (min, max) = (latency.min.as_millis(), latency.max.as_millis());
-        let facts: [(_, &dyn Display); _] = [
-            ("Latency min/avg/max", &format!("{min}/{:.4}/{max}", latency.average_millis())),
-            ("Received", &self.traffic.received),
-            ("Sent", &self.traffic.sent),
-            ("Connections", &self.visitors.len()),
-            ("Outstanding", &self.outstanding()),
-            ("Zxid", &self.status.zxid),
-            ("Mode", &self.mode()),
-            ("Node count", &self.status.nodes),
-        ];
-        format!("Zookeeper version: {VERSION}\n{clients}{}", lines(&facts, ": "))
-    }
-
-    fn summary_with_clients(&self) -> String {
-        let clients: String = self.visitors.iter().map(|one| visitor_line(one, "")).collect();
-        self.summary(&format!("Clients:\n{clients}\n"))
-    }
-
-    fn connections(&self) -> String {
-        let line = |visitor| visitor_line(visitor, &self.session_details(visitor));
-        self.visitors.iter().map(line).chain(["\n".into()]).collect()
-    }
-
-    fn session_details(&self, visitor: &Visitor) -> String {
-        let Some((session, timeout_ms)) = visitor.session else { return String::new() };
-        let latency = &visitor.traffic.latency;
-        let established = visitor.established.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let details: [(_, &dyn Display); _] = [
-            ("sid", &session),
-            ("lop", &visitor.last_opcode.abbreviation()),
-            ("est", &established.as_millis()),
-            ("to", &timeout_ms),
-            ("lcxid", &format!("{:#x}", visitor.last_xid)),
-            ("lzxid", &visitor.last_zxid),
-            ("lresp", &(visitor.last_response - self.port.started).as_millis()),
-            ("llat", &latency.last.as_millis()),
-            ("minlat", &latency.min.as_millis()),
-            ("avglat", &latency.average_millis().round()),
-            ("maxlat", &latency.max.as_millis()),
-        ];
-        details.iter().map(|(key, value)| format!(",{key}={value}")).collect()
-    }
-
-    fn metrics(&self) -> String {
-        let (status, latency) = (&self.status, &self.traffic.latency);
-        let metrics: [(_, &dyn Display); _] = [
-            ("zk_version", &VERSION),
-            ("zk_server_state", &self.mode()),
-            ("zk_avg_latency", &format!("{:.4}", latency.average_millis())),
-            ("zk_max_latency", &latency.max.as_millis()),
-            ("zk_min_latency", &latency.min.as_millis()),
-            ("zk_packets_received", &self.traffic.received),
-            ("zk_packets_sent", &self.traffic.sent),
-            ("zk_num_alive_connections", &self.visitors.len()),
-            ("zk_outstanding_requests", &self.outstanding()),
-            ("zk_znode_count", &status.nodes),
-            ("zk_watch_count", &status.watches),
-            ("zk_ephemerals_count", &status.ephemerals),
-            ("zk_approximate_data_size", &status.data_bytes),
-            ("zk_global_sessions", &status.sessions),
-            ("zk_stale_sessions_expired", &status.expired_sessions),
-            ("zk_looking_count", &status.elections),
-            ("zk_quorum_size", &status.members.iter().filter(|member| member.is_voter).count()),
-            ("zk_uptime", &self.port.started.elapsed().as_millis()),
-        ];
-        let mut text = lines(&metrics, "\t");
-        if self.mode() == "leader" {
-            let others = status.members.iter().filter(|member| member.id != status.id);
-            let (followers, observers): (Vec<_>, Vec<_>) =
-                others.filter(|member| member.acknowledged.is_some()).partition(|m| m.is_voter);
-            let learners = followers.len() + observers.len();
-            let metrics: [(_, &dyn Display); _] = [
-                ("zk_learners", &learners),
-                ("zk_followers", &learners),
-                ("zk_synced_followers", &followers.len()),
-                ("zk_synced_observers", &observers.len()),
-            ];
-            text += &lines(&metrics, "\t");
-        }
-        text
-    }
+fn connections(report: &Report<'_>) -> String {
+    let detail = |(key, _, value): (&str, &str, Value)| match (key, value.as_u64()) {
+        ("sid" | "lcxid" | "lzxid", Some(number)) => format!(",{key}={number:#x}"),
+        _ => format!(",{key}={}", text(&value)),
+    };
+    let line = |visitor| {
+        let details: String = report.session_details(visitor).into_iter().map(detail).collect();
+        visitor_line(visitor, &details)
+    };
+    report.visitors.iter().map(line).chain(["\n".into()]).collect()
 }
 
 fn visitor_line(visitor: &Visitor, details: &str) -> String {
@@ -227,6 +213,10 @@ fn visitor_line(visitor: &Visitor, details: &str) -> String {
     )
 }
 
-fn lines(facts: &[(&str, &dyn Display)], separator: &str) -> String {
-    facts.iter().map(|(key, value)| format!("{key}{separator}{value}\n")).collect()
+fn lines(prefix: &str, facts: &[(&str, Value)], separator: &str) -> String {
+    facts.iter().map(|(key, value)| format!("{prefix}{key}{separator}{}\n", text(value))).collect()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -71,10 +71,9 @@ impl Exchange {
             );
         }
         let user = field("username")?;
-        let name = match field("charset") {
-            Ok(_) => String::from_utf8_lossy(user).into_owned(),
-            Err(_) => user.iter().copied().map(char::from).collect(),
-        };
+        // Some clients send UTF-8 without saying so.
+        let latin1 = |_| user.iter().copied().map(char::from).collect();
+        let name = String::from_utf8(user.to_vec()).unwrap_or_else(latin1);
         // An unknown name is not logged, since it may be a password in the wrong place.
         let password = self.users.get(&name).ok_or("its user is not in the JAAS file")?;
         let (client_nonce, given) = (field("cnonce")?, field("response")?);

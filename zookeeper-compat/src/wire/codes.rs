@@ -99,8 +99,6 @@ pub enum Fault {
     ReconfigDisabled = -123,
     /// The server serves only clients that have logged in.
     LoginRequired = -124,
-    /// A limit on data or watches is reached.
-    QuotaExceeded = -125,
 }
 
 impl From<Code> for Fault {
@@ -116,7 +114,7 @@ impl From<Code> for Fault {
             Code::Denied => Self::NoAuth,
             Code::BadAcl | Code::NeedsUpgrade => Self::InvalidAcl,
             Code::BadPath | Code::BadTtl | Code::TooLarge | Code::BadRequest => Self::BadArguments,
-            Code::Full | Code::TooManyWatches => Self::QuotaExceeded,
+            // A limit that is reached is among these: clients before 3.7 know no `QuotaExceeded`.
             _ => Self::SystemError,
         }
     }

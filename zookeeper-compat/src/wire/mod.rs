@@ -21,7 +21,7 @@ pub use response::Encoder;
 pub const MAX_PACKET_BYTES: usize = 0xf_ffff;
 
 /// The node in which ZooKeeper publishes its membership.
-const CONFIG_NODE: &str = "/zookeeper/config";
+pub(crate) const CONFIG_NODE: &str = "/zookeeper/config";
 
 /// Why the bytes from a client cannot be split into packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -26,6 +26,11 @@ pub struct Awaited {
 }
 
 impl Awaited {
+    /// Whether it restores a watch from the client's last connection.
+    pub fn restores_watch(&self) -> bool {
+        self.shape == Shape::Fragment
+    }
+
     /// Whether it is the request to end the session.
     pub fn is_close(&self) -> bool {
         self.opcode == Opcode::CLOSE_SESSION
@@ -144,6 +149,11 @@ fn translate(opcode: Opcode, body: &mut Reader) -> Result<(Request, Shape), Faul
         Opcode::DELETE | Opcode::SET_DATA | Opcode::SET_ACL | Opcode::CHECK => {
             (write(vec![change(opcode, body)?]), Shape::Plain)
         }
+        // ZooKeeper checks no ACL for it, which would let anyone delete any empty node.
+        Opcode::DELETE_CONTAINER => {
+            let delete = Change::Delete { path: text(body)?, condition: Condition::Exists };
+            (write(vec![delete]), Shape::Plain)
+        }
         Opcode::MULTI => multi(body)?,
         Opcode::MULTI_READ => multi_read(body)?,
         Opcode::SYNC => {
@@ -166,19 +176,21 @@ fn translate(opcode: Opcode, body: &mut Reader) -> Result<(Request, Shape), Faul
 
 fn query(opcode: Opcode, body: &mut Reader) -> Result<Query, Fault> {
     Ok(match opcode {
-        Opcode::GET_DATA => Query::Get { path: text(body)?, watch: body.bool()?.then_some(WATCH) },
+        Opcode::GET_DATA => {
+            Query::Get { path: readable(body)?, watch: body.bool()?.then_some(WATCH) }
+        }
         Opcode::EXISTS => {
-            let (path, watch) = (text(body)?, body.bool()?.then_some(WATCH));
+            let (path, watch) = (readable(body)?, body.bool()?.then_some(WATCH));
             if path.contains('\0') {
                 return Err(Fault::BadArguments);
             }
             Query::Exists { path, watch }
         }
         Opcode::GET_CHILDREN | Opcode::GET_CHILDREN2 => {
-            let (path, watch) = (text(body)?, body.bool()?.then_some(WATCH));
+            let (path, watch) = (readable(body)?, body.bool()?.then_some(WATCH));
             Query::List { path, listing: Listing::default(), watch }
         }
-        Opcode::GET_ACL => Query::Acl { path: text(body)? },
+        Opcode::GET_ACL => Query::Acl { path: readable(body)? },
         Opcode::GET_ALL_CHILDREN_NUMBER => Query::CountDescendants { path: text(body)? },
         Opcode::GET_EPHEMERALS => {
             let prefix = text(body)?;
@@ -243,6 +255,7 @@ fn create(opcode: Opcode, body: &mut Reader, is_in_multi: bool) -> Result<Change
         (0..=CONTAINER, None) if is_container => Lifetime::Container,
         (EPHEMERAL | EPHEMERAL_SEQUENTIAL, None) => Lifetime::Ephemeral,
         (0..=CONTAINER, None) => Lifetime::Persistent,
+        (..0 | 7.., None) if is_in_multi => return Err(Fault::Marshalling),
         _ => return Ok(Change::Fail { code: Code::BadRequest }),
     };
     let is_sequential = matches!(flags, SEQUENTIAL | EPHEMERAL_SEQUENTIAL | SEQUENTIAL_TTL);
@@ -261,12 +274,12 @@ fn multi(body: &mut Reader) -> Result<(Request, Shape), Fault> {
             Opcode::DELETE | Opcode::SET_DATA | Opcode::CHECK => change(opcode, body)?,
             _ => return Err(Fault::Marshalling),
         };
-        // ZooKeeper picks the form of a create's result by the kind of node, not by the opcode.
+        // A container or a TTL node comes with its Stat, whatever the opcode.
         results.push(match change {
             Change::Create { lifetime: Lifetime::Container | Lifetime::Ttl { .. }, .. } => {
                 Opcode::CREATE2
             }
-            Change::Create { .. } => Opcode::CREATE,
+            Change::Create { .. } if opcode != Opcode::CREATE2 => Opcode::CREATE,
             _ => opcode,
         });
         changes.push(change);
@@ -278,7 +291,7 @@ fn multi_read(body: &mut Reader) -> Result<(Request, Shape), Fault> {
     let mut queries = Vec::new();
     while let Some(opcode) = next_step(body)? {
         // ZooKeeper sets no watch from inside a multi-read.
-        let (path, _wants_watch) = (text(body)?, body.bool()?);
+        let (path, _wants_watch) = (readable(body)?, body.bool()?);
         queries.push(match opcode {
             Opcode::GET_DATA => Query::Get { path, watch: None },
             Opcode::GET_CHILDREN => Query::List { path, listing: Listing::default(), watch: None },
@@ -337,6 +350,11 @@ fn write(changes: Vec<Change>) -> Request {
 
 fn text(body: &mut Reader) -> Result<String, Malformed> {
     Ok(body.string()?.into_owned())
+}
+
+/// ZooKeeper keeps the root under the empty path too, where reads find it.
+fn readable(body: &mut Reader) -> Result<String, Malformed> {
+    text(body).map(|path| if path.is_empty() { "/".to_owned() } else { path })
 }
 
 /// A copy, since the tree may keep it and a slice would pin the connection's whole buffer.

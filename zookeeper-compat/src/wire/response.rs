@@ -43,6 +43,15 @@ impl<'a> Encoder<'a> {
 
     /// Reports what a watch heard.
     pub fn event(&mut self, event: &Event) -> Next {
+        self.tell(event, event.zxid.0.cast_signed())
+    }
+
+    /// Reports what a watch missed while its client was away, by a write that is not known.
+    pub fn missed_event(&mut self, event: &Event) -> Next {
+        self.tell(event, NO_ZXID)
+    }
+
+    fn tell(&mut self, event: &Event, zxid: i64) -> Next {
         let kind = match event.kind {
             EventKind::Created => 1,
             EventKind::Deleted => 2,
@@ -51,7 +60,7 @@ impl<'a> Encoder<'a> {
             // A lost connection is ZooKeeper's only way to say that events may be missing.
             _ => return Next::Finish,
         };
-        self.packet(EVENT_XID, NO_ZXID, OK, |out| {
+        self.packet(EVENT_XID, zxid, OK, |out| {
             out.int(kind).int(STATE_CONNECTED).string(&event.path);
         });
         Next::Continue

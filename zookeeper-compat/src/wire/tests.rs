@@ -40,7 +40,7 @@ fn create_in_multi(out: &mut Writer, flags: i32) {
 
 fn three_creates() -> Vec<u8> {
     packet(Opcode::MULTI, |out| {
-        [0, 7, 3].into_iter().for_each(|flags| create_in_multi(out, flags));
+        [0, 5, 3].into_iter().for_each(|flags| create_in_multi(out, flags));
         out.int(-1).bool(true).int(-1);
     })
 }
@@ -97,7 +97,7 @@ fn restored_watches_get_one_answer_that_hides_no_refusal() {
     assert_eq!(batch.requests.len(), 3);
     assert_eq!(answer(&batch, [Reply::Done, Reply::Done, Reply::Done]), (9, 0, vec![]));
     let refusal = Reply::Refused { code: Code::TooManyWatches, step: 0 };
-    assert_eq!(answer(&batch, [refusal, Reply::Done, Reply::Done]).1, Fault::QuotaExceeded as i32);
+    assert_eq!(answer(&batch, [refusal, Reply::Done, Reply::Done]).1, Fault::SystemError as i32);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! ZooKeeper's `zoo.cfg` and `myid` files.
 
+mod groups;
 mod logins;
 mod properties;
 mod security;
@@ -21,6 +22,7 @@ use crate::{PortConfig, Whitelist};
 pub(crate) use server_line::ServerLine;
 use server_line::{ANY_HOST, Address, parse_host, parse_port};
 
+const DEFAULT_ADMIN_PORT: u16 = 8080;
 const DEFAULT_MAX_CLIENT_CNXNS: usize = 60;
 
 /// The version of ZooKeeper's first configuration.
@@ -92,6 +94,8 @@ pub struct ZooCfg {
     pub client_listen: String,
     /// `secureClientPort` and its address. Without a `clientPort` it is also `client_listen`.
     pub secure_listen: Option<String>,
+    /// Where the AdminServer listens, if the file asks for one.
+    pub commands_listen: Option<String>,
     /// The key stores.
     pub tls: ZooTls,
     /// Where to listen for peers, if not at this server's own peer address.
@@ -181,6 +185,7 @@ impl ZooCfg {
             log_dir: log_dir.map(|setting| setting.path()).transpose()?,
             client_listen: client.to_string(),
             secure_listen: secure.map(|address| address.to_string()),
+            commands_listen: take_admin_server(&mut file).map(|address| address.to_string()),
             tls,
             peer_listen: own
                 .filter(|_| listens_everywhere)
@@ -198,14 +203,6 @@ impl ZooCfg {
 }
 
 fn take_server_lines(file: &mut Properties) -> Result<Vec<ServerLine>> {
-    if let Some((_, setting)) =
-        ["group.", "weight."].iter().find_map(|p| file.take_prefixed(p).pop())
-    {
-        return Err(setting.refuse(
-            "asks for a hierarchical quorum, but zabra counts a plain majority of voters; remove \
-             the group and weight lines, and make the servers of weight 0 observers",
-        ));
-    }
     let mut lines = BTreeMap::new();
     for (id, setting) in file.take_prefixed("server.") {
         let line = ServerLine::parse(&id, &setting)?;
@@ -213,11 +210,13 @@ fn take_server_lines(file: &mut Properties) -> Result<Vec<ServerLine>> {
             return Err(setting.refuse("has the number of another server; give each its own"));
         }
     }
+    let lines: Vec<_> = lines.into_values().collect();
+    groups::require_plain_majority(file, &lines)?;
     // Ignoring a member would make this server's majority smaller than the others'.
     let is_member = |setting: &&Setting| ServerLine::parse("0", setting).is_ok();
     match file.iter().find(is_member) {
         Some(setting) => Err(setting.refuse("describes a server, so its key must be `server.N`")),
-        None => Ok(lines.into_values().collect()),
+        None => Ok(lines),
     }
 }
 
@@ -322,6 +321,7 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
     let mut port = PortConfig::default();
     logins::take(file, &mut port)?;
     port.allows_reconfig = file.take_flag("reconfigEnabled")?;
+    port.is_audited = file.take_flag("audit.enable")?;
     port.tick = file.take_millis("tickTime")?.unwrap_or(port.tick);
     port.max_connections_per_address =
         take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;
@@ -339,10 +339,33 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
     Ok(port)
 }
 
-/// ZooKeeper writes "no limit" as 0.
+/// It has no logins, so it opens only where the file asks for it, and in plain HTTP. Otherwise its
+/// keys stay among the ignored.
+fn take_admin_server(file: &mut Properties) -> Option<Address> {
+    let given = |key: &str| file.iter().find(|it| it.name() == key && !it.value.is_empty());
+    let flag = |key| given(key).and_then(|setting| setting.flag().ok());
+    let port = given("admin.serverport");
+    if !flag("admin.enableserver").unwrap_or(port.is_some())
+        || flag("admin.forcehttps") == Some(true)
+    {
+        return None;
+    }
+    let address = Address {
+        host: given("admin.serveraddress")
+            .map_or(Some(ANY_HOST.into()), |it| parse_host(&it.value))?,
+        port: port.map_or(Some(DEFAULT_ADMIN_PORT), |setting| parse_port(&setting.value))?,
+    };
+    for key in ["admin.enableServer", "admin.serverAddress", "admin.serverPort"] {
+        file.take(key);
+    }
+    Some(address)
+}
+
+/// ZooKeeper takes 0, or any number below it, for no limit.
 fn take_limit(file: &mut Properties, key: &str, default: usize) -> Result<Option<usize>> {
-    let limit = file.take(key).map(|setting| setting.parse("a number, or 0 for no limit"));
-    Ok(Some(limit.transpose()?.unwrap_or(default)).filter(|&limit| limit > 0))
+    let limit = file.take(key).map(|setting| setting.parse::<i64>("a number, or 0 for no limit"));
+    let limit = limit.transpose()?.map_or(default, |limit| limit.try_into().unwrap_or(0));
+    Ok(Some(limit).filter(|&limit| limit > 0))
 }
 
 fn take_super_digest(file: &mut Properties) -> Result<Option<String>> {

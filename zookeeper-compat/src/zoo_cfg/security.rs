@@ -11,8 +11,6 @@ const ANY_USER: &str = "lets every SASL user pass for one, which zabra does not.
     name those users in the ACLs";
 const DIGESTS: &str = "changes digest logins, which in zabra are always on and always use SHA1. \
     Remove it only if that is acceptable";
-const AUDIT: &str = "asks for an audit log, which zabra does not write. Remove it only if you \
-    can do without one";
 
 /// Fails at the first such setting.
 pub(super) fn refuse_what_is_not_provided(properties: &Properties) -> Result<(), ZooCfgError> {
@@ -35,7 +33,6 @@ fn objection(setting: &Setting) -> Result<Option<&'static str>, ZooCfgError> {
         "digestauthenticationprovider.digestalg" => {
             (!setting.value.replace('-', "").eq_ignore_ascii_case("sha1"), DIGESTS)
         }
-        "audit.enable" => (setting.flag()?, AUDIT),
         _ => return Ok(None),
     };
     Ok(is_asked.then_some(objection))

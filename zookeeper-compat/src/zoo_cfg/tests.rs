@@ -149,7 +149,7 @@ fn a_wrong_line_is_named_with_its_remedy() {
         ("server.4=four:2888", "HOST:PORT:PORT"),
         ("server.4=a:1:2|b:1:2", "keep one"),
         ("server.x=a:1:2", "the server's number"),
-        ("group.1=1:2:3", "plain majority"),
+        ("group.1=1:2", "plain majority"),
         ("peerType=observer", "add `:observer`"),
         ("DigestAuthenticationProvider.superDigest=super:hunter2", "USER:HASH"),
     ] {
@@ -177,7 +177,6 @@ fn security_that_is_not_provided_stops_the_start() {
         "letAnySaslUserDoX=reader",
         "DigestAuthenticationProvider.enabled=false",
         "DigestAuthenticationProvider.digestAlg=SHA3-256",
-        "audit.enable=true",
     ] {
         let message = with(line).unwrap_err().to_string();
         assert!(message.contains(line.split('=').next().unwrap()), "{message}");
@@ -188,6 +187,36 @@ fn security_that_is_not_provided_stops_the_start() {
         assert!(config.ignored.contains(&"ssl.keyStore.location".into()), "{line}");
         assert_eq!(config.tls, ZooTls::default());
     }
+}
+
+#[test]
+fn groups_are_accepted_only_where_they_amount_to_a_plain_majority() {
+    for (lines, is_plain) in [
+        ("group.1=1:2:3", true),
+        ("group.1=1\ngroup.2=2\ngroup.3=3:10\nweight.1=7", true),
+        ("group.1=1:2:3\nweight.1=3\nweight.2=2\nweight.3=2", true),
+        ("group.1=1:2:3\nweight.1=2", false),
+        ("group.1=1:2:3\nweight.3=0", false),
+        ("group.1=1:2\ngroup.2=3", false),
+        ("weight.1=1", false),
+    ] {
+        assert_eq!(with(lines).is_ok(), is_plain, "{lines}");
+    }
+}
+
+#[test]
+fn the_admin_server_opens_only_where_the_file_asks_for_it_without_https() {
+    for (lines, address) in [
+        ("", None),
+        ("admin.enableServer=true", Some("0.0.0.0:8080")),
+        ("admin.serverPort=81\nadmin.serverAddress=::1", Some("[::1]:81")),
+        ("admin.serverPort=81\nadmin.enableServer=false", None),
+        ("admin.serverPort=81\nadmin.forceHttps=true", None),
+    ] {
+        assert_eq!(with(lines).unwrap().commands_listen.as_deref(), address, "{lines}");
+    }
+    let unlimited = load("dataDir=/data\nclientPort=2181\nmaxClientCnxns=-1", "").unwrap();
+    assert_eq!(unlimited.port.max_connections_per_address, None);
 }
 
 const STORES: &str = "secureClientPort=2281

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 use zabra_core::server::image::{ImageNode, Life};
 use zabra_core::{SessionId, Zxid, path};
+use zabra_zookeeper_compat::export::export;
 use zabra_zookeeper_compat::import::{Damage, ImportError, Imported, Source};
 
 const SAMPLES: [&str; 5] = ["plain", "gz", "fuzzy", "snappy", "no-digest"];
@@ -238,4 +239,33 @@ fn stray_files_and_an_empty_newest_log_change_nothing() {
         fs::write(copy.0.path().join(name), "").unwrap();
     }
     assert_matches_zookeeper("plain", &copy.read().unwrap());
+}
+
+#[test]
+fn logs_without_a_snapshot_count_only_if_they_go_back_to_the_start() {
+    let copy = Copy::of("plain");
+    copy.files("snapshot").into_iter().for_each(|file| fs::remove_file(file).unwrap());
+    assert_matches_zookeeper("plain", &copy.read().unwrap());
+
+    fs::remove_file(copy.files("log").last().unwrap()).unwrap();
+    assert!(matches!(copy.read(), Err(ImportError::OnlyLogs { .. })));
+    let trusting = read(Source { trusts_empty_snapshot: true, ..copy.source() });
+    assert!(matches!(trusting, Err(ImportError::Gap { .. })));
+}
+
+#[test]
+fn an_export_reads_back_as_the_same_tree_and_sessions() {
+    let by_path = |nodes: &[ImageNode]| -> Map<_, _> {
+        nodes.iter().map(|node| (node.path.clone(), describe(node, nodes))).collect()
+    };
+    for name in ["plain", "gz"] {
+        let (original, target) = (Copy::of(name).read().unwrap(), Copy(TempDir::new().unwrap()));
+        let sessions = Vec::from_iter(original.sessions.clone());
+        let write = || export(original.nodes.clone(), &sessions, original.zxid, target.0.path());
+        assert!(write().unwrap().zxid > original.zxid);
+        assert!(write().unwrap_err().to_string().contains("is not empty"));
+        let back = read(Source { is_snapshot_only: true, ..target.source() }).unwrap();
+        assert_eq!(by_path(&back.nodes), by_path(&original.nodes));
+        assert_eq!(back.sessions, original.sessions);
+    }
 }
