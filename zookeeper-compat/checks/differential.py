@@ -59,7 +59,10 @@ class Subject:
         # A reply follows the events of all earlier writes, so this collects them.
         flushes = [c.call(Op.EXISTS, string("/") + boolean(False)) for c in self.connections]
         self.zxids.append(flushes[-1].zxid)
-        events = [reply.events, *(flush.events for flush in flushes)]
+        events = [
+            [(*event, bisect_left(self.zxids, zxid)) for *event, zxid in answer.events]
+            for answer in (reply, *flushes)
+        ]
         return seen | {
             "error": reply.error,
             "result": None if reply.error else self.result(request.op, reply.body),
@@ -142,7 +145,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=500, help="requests per seed")
     args = parser.parse_args()
     # Containers go on a timer, which would fire at different steps.
-    settings = {REAP_INTERVAL: "86400000", "forceSync": "no"}
+    settings = {REAP_INTERVAL: "86400000", "forceSync": "no", "zabra.guard_exists": "true"}
     tally: Counter[str] = Counter()
     with (
         Cluster(None, 1, settings) as zookeeper,

@@ -14,11 +14,11 @@ from zk_cluster import HOST, CheckError, Cluster, Server
 
 # The value is the reason.
 EXCLUDED = {
-    "TestSSLClient": "the ZooKeeper port has no TLS",
-    "TestReconfig": "membership is static",
+    "TestSSLClient": "it needs kazoo's own launcher; secure_clients.py tests TLS",
+    "test_add_remove_observer": "zabra checks the right to reconfigure before the version",
     "TestReadOnlyMode": "there is no read-only mode",
 }
-EXPECTED_TESTS = 229
+EXPECTED_TESTS = 231
 own_ports: set[int] = set()
 
 
@@ -83,7 +83,7 @@ def is_wanted(item: pytest.Item) -> bool:
 
     test_class = getattr(item, "cls", None) or object
     needs_server = issubclass(test_class, KazooTestHarness)
-    return needs_server and test_class.__name__ not in EXCLUDED
+    return needs_server and EXCLUDED.keys().isdisjoint((test_class.__name__, item.name))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -16,7 +16,7 @@ from zk_cluster import command_line, with_reference
 
 # The value is the reason.
 IGNORED = {
-    "test_sasl.py": "there is no SASL",
+    "test_sasl.py": "it needs kazoo's own launcher; secure_clients.py tests SASL",
     "test_gevent_handler.py": "it repeats the client tests under gevent",
     "test_eventlet_handler.py": "it repeats the client and lock tests under eventlet",
     "test_build.py": "it checks a variable of kazoo's own CI",

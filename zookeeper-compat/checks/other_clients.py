@@ -6,12 +6,17 @@ import threading
 from pathlib import Path
 
 from zk_cluster import (
+    HOST,
     JAVA,
     PATIENCE,
+    SUPER_LOGIN,
     CheckError,
     Cluster,
+    Server,
     classpath,
     command_line,
+    eventually,
+    free_ports,
     with_reference,
 )
 
@@ -88,27 +93,59 @@ def c_client(cluster: Cluster) -> None:
     run_with_failovers(cluster, [program, cluster.hosts])
 
 
-def zk_cli(cluster: Cluster) -> None:
+def zk_cli(cluster: Cluster, script: list[tuple[str, str]]) -> None:
     output = subprocess.run(
         [ZK_CLI, "-server", cluster.hosts],
-        input="".join(f"{command}\n" for command, _ in ZK_CLI_SCRIPT),
+        input="".join(f"{command}\n" for command, _ in script),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         timeout=PATIENCE,
     ).stdout
-    if missing := [command for command, printed in ZK_CLI_SCRIPT if printed not in output]:
+    if missing := [command for command, printed in script if printed not in output]:
         raise CheckError(f"{output}\nzkCli.sh gave no right answer to {missing}")
-    print(f"zkCli.sh: {len(ZK_CLI_SCRIPT)} commands")
+    print(f"zkCli.sh: {len(script)} commands")
+
+
+def added_server(cluster: Cluster, zabra: Path) -> None:
+    """zkCli.sh adds an observer, which joins, and Curator learns of it."""
+    peer_port, election_port, port = free_ports(3)
+    line = f"server.4={HOST}:{peer_port}:{election_port}:observer;{HOST}:{port}"
+    home = cluster.root / "4"
+    home.mkdir()
+    join = [str(zabra), "server", "--id=4", f"--join={cluster.hosts}", f"--data-dir={home}/data"]
+    follow = [*JAVA, "-cp", CURATOR_JARS, str(HERE / "FollowsMembers.java"), cluster.hosts]
+    with subprocess.Popen([*follow, f":{port}"], stdout=subprocess.PIPE) as follower:
+        try:
+            assert follower.stdout and follower.stdout.readline() == b"connected\n"
+            script = [
+                (f"reconfig -add {line}", "Insufficient permission"),
+                (f"addauth digest {SUPER_LOGIN}", ""),
+                (f"reconfig -add {line}", "Committed new configuration"),
+                ("config", f"{line}\nversion="),
+            ]
+            zk_cli(cluster, script)
+            cluster.servers.append(added := Server(port, home, join))
+            added.start()
+            eventually("the observer to serve", lambda: added.mode() == "observer")
+            if follower.wait(PATIENCE):
+                raise CheckError("Curator did not follow")
+        finally:
+            follower.kill()
+    if f"server.4={HOST}:{peer_port}:" not in cluster.servers[0].ask("conf"):
+        raise CheckError("`conf` does not list the added server")
+    print("Curator follows an added server")
 
 
 def main() -> None:
     args = with_reference(command_line(__doc__)).parse_args()
     zabra = None if args.zookeeper else args.zabra
-    with Cluster(zabra) as cluster:
-        zk_cli(cluster)
+    with Cluster(zabra, settings={"reconfigEnabled": "true"} if zabra else {}) as cluster:
+        zk_cli(cluster, ZK_CLI_SCRIPT)
         c_client(cluster)
         curator(cluster, zabra)
+        if zabra:
+            added_server(cluster, zabra)
 
 
 if __name__ == "__main__":

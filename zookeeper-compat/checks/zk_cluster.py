@@ -61,6 +61,12 @@ def classpath(*names: str) -> str:
     return os.pathsep.join(str(JARS / f"{name}.jar") for name in jars)
 
 
+def server_classpath() -> str:
+    """ZooKeeper's server is Debian's, or with ZOOKEEPER_JARS the one among that folder's jars."""
+    folder = os.environ.get("ZOOKEEPER_JARS")
+    return f"{folder}/*" if folder else classpath()
+
+
 def eventually(what: str, probe: Callable[[], T | None]) -> T:
     """Polls until `probe` gives something true."""
     deadline = time.monotonic() + PATIENCE
@@ -120,21 +126,37 @@ class Server:
         if self.process is not None and not self.running:
             raise CheckError("\n".join([f"{self.address} exited:", *self.log_tail()]))
 
-    def mode(self) -> str | None:
+    def ask(self, word: str) -> str:
+        """Empty if it does not answer."""
         with suppress(OSError), socket.create_connection((HOST, self.port), 2) as link:
-            link.sendall(b"srvr")
-            if found := re.search(rb"^Mode: (\w+)$", link.makefile("rb").read(), re.M):
-                return found[1].decode()
-        return None
+            link.sendall(word.encode())
+            return link.makefile("rb").read().decode()
+        return ""
+
+    def mode(self) -> str | None:
+        found = re.search(r"^Mode: (\w+)$", self.ask("srvr"), re.M)
+        return found[1] if found else None
+
+    def log(self) -> str:
+        return (self.home / "server.log").read_text(errors="replace")
 
     def log_tail(self) -> list[str]:
-        return (self.home / "server.log").read_text(errors="replace").splitlines()[-15:]
+        return self.log().splitlines()[-15:]
 
 
 class Cluster:
-    """`zabra` is the binary to run; with None, the servers are ZooKeeper's."""
+    """`zabra` is the binary to run; with None, the servers are ZooKeeper's.
 
-    def __init__(self, zabra: Path | None, size: int = 3, settings: Mapping[str, str] = {}) -> None:
+    `settings` go in every server's zoo.cfg, and `each` gives more for the server with an id.
+    """
+
+    def __init__(
+        self,
+        zabra: Path | None,
+        size: int = 3,
+        settings: Mapping[str, str] = {},
+        each: Callable[[int], Mapping[str, object]] = lambda _: {},
+    ) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="zabra-check-"))
         self.servers: list[Server] = []
         ports, shared = iter(free_ports(3 * size)), {**SETTINGS, **settings}
@@ -150,6 +172,7 @@ class Cluster:
                 "dataDir": home / "data",
                 "clientPort": port,
                 "clientPortAddress": HOST,
+                **each(myid),
             }
             config = home / "zoo.cfg"
             config.write_text("".join(f"{k}={v}\n" for k, v in {**shared, **own}.items()))
@@ -158,7 +181,7 @@ class Cluster:
             else:
                 flags = [f"-D{k}={v}" for k, v in shared.items() if k == REAP_INTERVAL]
                 main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-                command = [*JAVA, *flags, "-cp", classpath(), main, str(config)]
+                command = [*JAVA, *flags, "-cp", server_classpath(), main, str(config)]
             self.servers.append(Server(port, home, command))
 
     def __enter__(self) -> Self:

@@ -102,8 +102,8 @@ class Reply:
     zxid: int
     error: int
     body: Reader
-    # The type, state and path of each event that arrived before it.
-    events: list[tuple[int, int, str]]
+    # The type, state, path and zxid of each event that arrived before it.
+    events: list[tuple[int, int, str, int]]
 
 
 class Connection:
@@ -123,15 +123,15 @@ class Connection:
         special = {Op.PING: -2, Op.AUTH: -4, Op.SET_WATCHES: -8, Op.SET_WATCHES2: -8}
         xid = special.get(op, self._xid)
         self._socket.sendall(buffer(int32(xid) + int32(op) + body))
-        events: list[tuple[int, int, str]] = []
+        events: list[tuple[int, int, str, int]] = []
         while True:
             packet = self._receive()
             answered, zxid, error = packet.unpack("iqi")
             if answered == xid:
                 return Reply(zxid, error, packet, events)
-            if (answered, zxid, error) != (EVENT_XID, -1, 0):
+            if (answered, error) != (EVENT_XID, 0):
                 raise CheckError(f"xid {xid} was answered by {answered, zxid, error}")
-            events.append((packet.int32(), packet.int32(), packet.string()))
+            events.append((packet.int32(), packet.int32(), packet.string(), zxid))
 
     def close(self) -> None:
         self._input.close()
