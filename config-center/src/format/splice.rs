@@ -151,9 +151,9 @@ impl Editor<'_> {
 
     /// The end of the comment that follows `offset` on its line, or else `offset`.
     fn after_comment(&self, text: &str, offset: usize) -> usize {
-        let (end, mark) =
-            (line_end(text, offset), if self.format == Format::Json { "//" } else { "#" });
-        if text[offset..end].trim_start().starts_with(mark) { end } else { offset }
+        let mark = if self.format == Format::Json { "//" } else { "#" };
+        let has_comment = text[offset..].trim_start_matches([' ', '\t']).starts_with(mark);
+        if has_comment { line_end(text, offset) } else { offset }
     }
 
     fn insert(&mut self, offset: usize, text: String) {

@@ -291,3 +291,30 @@ fn an_overlay_changes_only_what_it_names() {
         assert_eq!(merged.len(), own.len() + untouched(&base).len(), "{context}");
     }
 }
+
+#[test]
+fn whatever_parses_can_be_overlaid_and_reads_back() {
+    let scraps = [
+        "", "\n", " ", "\t", "商", "#", ":", "- ", "? ", ",", "\\", "\"", "'", "{", "}", "[", "]",
+        ".", "&x ", "*x", "<<: ", "!t ", "|+", ">", "{}", "\r", "=", "//", "\n---\n", "{a: , b}",
+    ];
+    let mut checked = 0;
+    for (format, seed) in STRUCTURED.into_iter().flat_map(|it| (0..400).map(move |n| (it, n))) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [base, own] = [seed, !seed].map(|seed| {
+            let mut text = Writer::file(format, seed, "");
+            for _ in 0..random.usize(..3) {
+                let start = text.floor_char_boundary(random.usize(..=text.len()));
+                let end = text.floor_char_boundary(start + random.usize(..4));
+                text.replace_range(start..end, scraps[random.usize(..scraps.len())]);
+            }
+            text
+        });
+        let Ok(merged) = format.values(&[&base, &own], "") else { continue };
+        let text = overlay(format, &base, &own);
+        let read = format.values(&[&text], "").map(|root| root.to_value());
+        assert_eq!(read, Ok(merged.to_value()), "{base:?} under {own:?} gave {text:?}");
+        checked += 1;
+    }
+    assert!(checked > 500, "only {checked} pairs parsed");
+}

@@ -105,7 +105,12 @@ impl Diff {
                 let is_abort = last.last().is_some_and(|release| release.kind == Kind::Abort);
                 let before =
                     earlier.iter().find(|release| is_abort || release.kind != Kind::Canary);
-                let from = self.from.or(before.map(|release| release.number)).unwrap_or(0);
+                let from = self.from.or(before.map(|release| release.number));
+                ensure!(
+                    from.is_some() || history.last().is_some_and(|oldest| oldest.number == 1),
+                    "the release before that change is no longer kept; give FROM, or 0 for no files"
+                );
+                let from = from.unwrap_or(0);
                 store.diff(scope, from, self.to.unwrap_or(history[0].number)).await?
             }
         };
