@@ -99,7 +99,7 @@ impl LoadedHead {
         [&self.stable].into_iter().chain(&self.canary)
     }
 
-    fn layer_for(&self, instance: Option<&Instance>) -> Arc<Layer> {
+    pub fn layer_for(&self, instance: Option<&Instance>) -> Arc<Layer> {
         let is_chosen = instance.is_some_and(|it| self.head.environment.canary_includes(it));
         self.canary.as_ref().filter(|_| is_chosen).unwrap_or(&self.stable).clone()
     }

@@ -22,13 +22,15 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    pub fn names(&self, name: &str) -> bool {
+        let subject = schema_subject(name).unwrap_or(name);
+        name != SHARED_FILE && (self.names.is_empty() || self.names.iter().any(|it| it == subject))
+    }
+
     /// The part of one of the shared app's releases that is taken.
     pub fn take(&self, layer: &Layer) -> Arc<Layer> {
-        let is_named = |name: &str| self.names.is_empty() || self.names.iter().any(|it| it == name);
         let mut files = layer.files.clone();
-        files.retain(|name, _| {
-            name != SHARED_FILE && is_named(schema_subject(name).unwrap_or(name))
-        });
+        files.retain(|name, _| self.names(name));
         Arc::new(Layer { scope: layer.scope.clone(), files, ..*layer })
     }
 }

@@ -214,6 +214,11 @@ impl Node {
     }
 }
 
+/// Such text is a string to every reader of YAML, so quotes change nothing of it.
+pub fn needs_quotes_in_brackets(text: &str) -> bool {
+    text.contains([',', '[', ']', '{', '}', '?', '\n']) || text.starts_with(':')
+}
+
 fn join(path: &str, key: &str) -> String {
     if path.is_empty() || key.starts_with('[') {
         [path, key].concat()
@@ -230,9 +235,8 @@ impl PartialEq for Node {
 
 impl PartialEq for Shape {
     fn eq(&self, other: &Self) -> bool {
-        // Text with these is a string to every reader, and within YAML's brackets it needs quotes.
         fn spelling(bare: &Option<String>) -> Option<&String> {
-            bare.as_ref().filter(|text| !text.contains([',', '[', ']', '{', '}', '\n']))
+            bare.as_ref().filter(|text| !needs_quotes_in_brackets(text))
         }
         match (self, other) {
             (Self::Scalar { value: a, bare: x }, Self::Scalar { value: b, bare: y }) => {

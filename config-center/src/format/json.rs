@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, ast};
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, ast};
 use serde::de::IgnoredAny;
 
-use super::cut_at;
 use super::document::{Document, Entry, Node, Place, Shape, Table};
+use super::{cut_at, too_deep};
 use crate::error::Flaw;
+use crate::limits::MAX_DEPTH;
 
 const OPTIONS: ParseOptions = ParseOptions {
     allow_comments: true,
@@ -24,6 +26,7 @@ const OPTIONS: ParseOptions = ParseOptions {
 };
 
 pub fn parse(source: &Arc<str>) -> Result<Document, Flaw> {
+    check_depth(source)?;
     let parsed = jsonc_parser::parse_to_ast(source, &CollectOptions::default(), &OPTIONS);
     let parsed = parsed.map_err(|error| {
         let cause = error.kind().to_string().to_lowercase();
@@ -39,6 +42,20 @@ pub fn parse(source: &Arc<str>) -> Result<Document, Flaw> {
         Flaw::new(error.line(), "readers of strict JSON take no comment or trailing comma")
     });
     Ok(Document { roots, warnings: warning.into_iter().collect(), ..Document::default() })
+}
+
+/// The parser recurses further than a thread's stack may reach.
+fn check_depth(text: &str) -> Result<(), Flaw> {
+    let (mut scanner, mut depth) = (Scanner::new(text, &ScannerOptions::default()), 0_usize);
+    while let Ok(Some(token)) = scanner.scan() {
+        match token {
+            Token::OpenBrace | Token::OpenBracket if depth == MAX_DEPTH => return Err(too_deep()),
+            Token::OpenBrace | Token::OpenBracket => depth += 1,
+            Token::CloseBrace | Token::CloseBracket => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn node(source: &Arc<str>, value: ast::Value<'_>) -> Result<Node, Flaw> {

@@ -31,12 +31,13 @@ fn files_as_people_save_them_give_the_same_values() {
             assert_eq!(value(format, text), json!({"name": "商店", "empty": ""}), "{text:?}");
         }
     }
+    assert_eq!(value(Format::Toml, "s = \"\"\"\r\nx\r\ny\\r\\n\"\"\""), json!({"s": "x\ny\r\n"}));
 }
 
 #[test]
 fn faults_have_their_line_and_a_remedy() {
     let dots = format!("a=1\n{}a=1", "a.".repeat(200_000));
-    let faults: [(Format, &[u8], &str); 17] = [
+    let faults: [(Format, &[u8], &str); 18] = [
         (Format::Properties, b"a=1\nb=\\u12", "four hex digits"),
         (Format::Properties, b"a=1\ncity=M\xfcnchen", "--encoding"),
         (Format::Properties, b"a=1\na=2", "on line 1"),
@@ -48,6 +49,7 @@ fn faults_have_their_line_and_a_remedy() {
         (Format::Yaml, b"a: 1\nb: c: d\n", "mapping"),
         (Format::Yaml, b"a: 1\n\tb: 2\n", "use spaces"),
         (Format::Yaml, b"\naccount: 12345678901234567890123", "in quotes"),
+        (Format::Yaml, b"\nversion: @project.version@", "in quotes"),
         (Format::Yaml, b"\ncommit: 123e456", "in quotes"),
         (Format::Yaml, "db:\n  port:\u{a0}5432\n".as_bytes(), "no-break space (U+00A0)"),
         (Format::Yaml, "db:\n\u{a0}\u{a0}port: 5432\n".as_bytes(), "no-break space (U+00A0)"),
@@ -64,13 +66,15 @@ fn faults_have_their_line_and_a_remedy() {
 
 #[test]
 fn deep_nesting_and_swelling_aliases_are_refused() {
-    for depth in [MAX_DEPTH + 1, 50_000] {
+    for depth in [MAX_DEPTH + 1, 70, 500, 50_000] {
         let list = "[".repeat(depth) + &"]".repeat(depth);
         assert!(Format::Json.parse(list.as_bytes()).is_err());
         assert!(Format::Yaml.parse(list.as_bytes()).is_err());
         assert!(Format::Toml.parse(format!("a = {list}").as_bytes()).is_err());
         assert!(Format::Toml.parse(format!("{}a = 1", "a.".repeat(depth)).as_bytes()).is_err());
     }
+    let tower = format!("{}a = {{", "a.".repeat(70)).repeat(70) + &"}".repeat(70);
+    assert!(Format::Toml.parse(tower.as_bytes()).is_err());
     let level = |n| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9));
     let text = "a0: &a0 x\n".to_owned() + &(0..12).map(level).collect::<String>();
     assert!(refusal(Format::Yaml, text.as_bytes()).message.contains("expand too far"));
@@ -129,6 +133,9 @@ fn an_overlay_is_written_into_the_text_beneath_it() {
         ),
         (Yaml, "a: 1 # c\r\n", "b: |\n  x\n  y\nc:\n", "a: 1 # c\r\nb: |\r\n  x\r\n  y\r\nc:\r\n"),
         (Yaml, "# only a comment\n", "a: 1", "# only a comment\na: 1\n"),
+        (Yaml, "a: {b: 1}", "a:\n  b: http://h/?q\n  c: :x", "a: {b: \"http://h/?q\", c: \":x\"}"),
+        (Yaml, "t: |+\n  hi\n\n# c", "z: 1", "t: |+\n  hi\n\nz: 1\n# c"),
+        (Yaml, "a: 1", "%TAG !e! tag:e,1:\n---\nb: !e!t x", "a: 1\nb: !<tag:e,1:t> x"),
         (Yaml, "a: 1", "# nothing yet", "a: 1"),
         (
             Yaml,

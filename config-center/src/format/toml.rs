@@ -7,11 +7,13 @@ use toml_edit::{DocumentMut, Item, Key, TableLike, TomlError, Value};
 
 use super::document::{Document, Entry, Node, Place, Shape, Table};
 use super::splice::newline_of;
+use super::too_deep;
 use crate::error::Flaw;
+use crate::limits::MAX_DEPTH;
 
 pub fn parse(source: &Arc<str>) -> Result<Document, Flaw> {
     let parsed = toml_edit::Document::parse(&**source).map_err(|error| flaw(source, &error))?;
-    let root = table(source, parsed.as_table(), Some(0..source.len()))?;
+    let root = table(source, parsed.as_table(), Some(0..source.len()), 0)?;
     Ok(Document { roots: vec![root], ..Document::default() })
 }
 
@@ -27,17 +29,21 @@ fn table(
     source: &Arc<str>,
     from: &dyn TableLike,
     span: Option<Range<usize>>,
+    depth: usize,
 ) -> Result<Node, Flaw> {
+    if depth > MAX_DEPTH {
+        return Err(too_deep());
+    }
     let place = |span: Option<Range<usize>>| Place::new(source, span.unwrap_or_default());
     let mut entries = Table::new();
     for (name, item) in from.iter() {
         let key = Node::string(name, place(from.key(name).and_then(Key::span)));
         let value = match item {
             Item::None => continue,
-            Item::Value(it) => value(source, it)?,
-            Item::Table(it) => table(source, it, it.span())?,
+            Item::Value(it) => value(source, it, depth + 1)?,
+            Item::Table(it) => table(source, it, it.span(), depth + 1)?,
             Item::ArrayOfTables(list) => {
-                let tables = list.iter().map(|it| table(source, it, it.span()));
+                let tables = list.iter().map(|it| table(source, it, it.span(), depth + 1));
                 Node::new(Shape::List(tables.collect::<Result<_, _>>()?), place(list.span()))
             }
         };
@@ -46,10 +52,15 @@ fn table(
     Ok(Node::new(Shape::Table(entries), place(span)))
 }
 
-fn value(source: &Arc<str>, from: &Value) -> Result<Node, Flaw> {
+fn value(source: &Arc<str>, from: &Value, depth: usize) -> Result<Node, Flaw> {
     let place = Place::new(source, from.span().unwrap_or_default());
     Ok(match from {
-        Value::String(text) => Node::string(text.value(), place),
+        // A line break within a string is the same value however the file is saved.
+        Value::String(text) => {
+            let unix = place.text().contains("\r\n").then(|| place.text().replace("\r\n", "\n"));
+            let unix = unix.and_then(|written| written.parse::<Value>().ok());
+            Node::string(unix.as_ref().and_then(Value::as_str).unwrap_or(text.value()), place)
+        }
         Value::Integer(number) => Node::bare((*number.value()).into(), place),
         Value::Float(number) if number.value().is_finite() => {
             Node::bare((*number.value()).into(), place)
@@ -60,10 +71,10 @@ fn value(source: &Arc<str>, from: &Value) -> Result<Node, Flaw> {
         Value::Boolean(truth) => Node::bare((*truth.value()).into(), place),
         Value::Datetime(time) => Node::bare(time.value().to_string().into(), place),
         Value::Array(list) => {
-            let items = list.iter().map(|item| value(source, item));
+            let items = list.iter().map(|item| value(source, item, depth + 1));
             Node::new(Shape::List(items.collect::<Result<_, _>>()?), place)
         }
-        Value::InlineTable(it) => table(source, it, from.span())?,
+        Value::InlineTable(it) => table(source, it, from.span(), depth)?,
     })
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StrInput, StructureStyle};
 
-use super::document::{Document, Entry, Node, Place, Shape, Table};
-use super::{cut_at, name_of_blank, too_deep};
+use super::document::{Document, Entry, Node, Place, Shape, Table, needs_quotes_in_brackets};
+use super::{name_of_blank, too_deep};
 use crate::error::Flaw;
 use crate::limits::MAX_DEPTH;
 
@@ -68,7 +68,11 @@ impl<'a> Reader<'a> {
         let near = if message.contains("tab") { usize::MAX } else { 1 };
         match later.take(near).find(is_tabbed) {
             Some((line, _)) => Flaw::new(line, "YAML takes no tab as indentation; use spaces"),
-            None => Flaw::new(line.min(self.source.lines().count()), message),
+            None => {
+                let is_reserved = message.starts_with("unexpected character");
+                let remedy = if is_reserved { "; put text that starts so in quotes" } else { "" };
+                Flaw::new(line.min(self.source.lines().count()), message + remedy)
+            }
         }
     }
 
@@ -86,7 +90,14 @@ impl<'a> Reader<'a> {
             return Err(too_deep());
         }
         let (weight, anchor) = (self.weight, event.anchor_id());
-        let mut tag = event.tag().map(|tag| tag.original());
+        // A handle that `%TAG` declares means nothing in another file, so it is written out.
+        let mut tag = event.tag().map(|tag| match tag.original_handle() {
+            "" | "!" | "!!" => tag.original(),
+            _ => {
+                self.references += 1;
+                format!("!<{}{}>", tag.handle(), tag.suffix())
+            }
+        });
         self.weight += NODE_WEIGHT + place.span.len();
         let shape = match event {
             Event::Alias { anchor_id, .. } => {
@@ -102,6 +113,15 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar { value, style, .. } => {
                 place.span.end = place.span.start + place.text().trim_end_matches(BLANKS).len();
+                if !matches!(style, ScalarStyle::Plain { .. })
+                    && !place.text().ends_with(['"', '\''])
+                {
+                    // With `|+`, the blank lines at its end are a part of it.
+                    let blanks =
+                        (value.len() - value.trim_end_matches('\n').len()).saturating_sub(1);
+                    let breaks = self.source[place.span.end..].match_indices('\n').take(blanks);
+                    place.span.end += breaks.last().map_or(0, |(offset, _)| offset + 1);
+                }
                 self.scalar(&value, style, tag.as_deref(), &mut place)?
             }
             Event::SequenceStart { style, .. } => {
@@ -204,8 +224,11 @@ impl<'a> Reader<'a> {
         let value = match tag {
             Some(tag) => typed(&format!("{tag} {text}")).unwrap_or(text.into()),
             None if may_be_typed && is_word && !text.trim_matches(['-', '.']).is_empty() => {
-                typed(text)
-                    .map_err(|cause| place.flaw(cause + "; if it is text, put it in quotes"))?
+                typed(text).map_err(|_| {
+                    place.flaw(
+                        "this is no finite number of 64 bits; if it is text, put it in quotes",
+                    )
+                })?
             }
             None => text.into(),
         };
@@ -242,15 +265,13 @@ fn inherit(table: &mut Table, from: &Node) -> Result<(), Flaw> {
     Ok(())
 }
 
-fn typed(scalar: &str) -> Result<Value, String> {
+fn typed(scalar: &str) -> Result<Value, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(scalar, options).map_err(|error| {
-        cut_at(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), " at line ")
-    })
+    serde_saphyr::from_str_with_options(scalar, options)
 }
 
 pub fn is_block_scalar(node: &Node) -> bool {
@@ -296,8 +317,9 @@ pub fn inline(node: &Node, is_in_brackets: bool) -> String {
             format!("[{}]", list.iter().map(|it| inline(it, true)).collect::<Vec<_>>().join(", "))
         }
         Shape::Scalar { bare: Some(bare), .. } => {
-            let is_unsafe = |c| c == '\n' || (is_in_brackets && ",[]{}".contains(c));
-            if bare.contains(is_unsafe) { quoted(bare) } else { bare.clone() }
+            let is_unsafe =
+                bare.contains('\n') || (is_in_brackets && needs_quotes_in_brackets(bare));
+            if is_unsafe { quoted(bare) } else { bare.clone() }
         }
         _ if written.starts_with(['"', '\'']) && !written.contains('\n') && is_whole(node) => {
             written.to_owned()

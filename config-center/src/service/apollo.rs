@@ -1,5 +1,6 @@
 //! Apollo's protocol for reading and long polling. Its cluster is the environment.
 
+mod clusters;
 mod discovery;
 
 use std::net::SocketAddr;
@@ -17,12 +18,13 @@ pub use discovery::announce;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::clusters::{Clusters, Found, Region};
 use super::failure::{Failure, In, Params, Reply, Segments};
 use super::feeds::{Rendered, Served, audit_reveal};
 use super::fetchers::Who;
 use super::{Caller, Shared};
 use crate::format::properties;
-use crate::{Error, Format, Right, Scope, Snapshot, feed, layout};
+use crate::{Error, Format, Scope, Snapshot, feed, layout};
 
 /// Clients give up after 70 seconds or more.
 const HOLD: Duration = Duration::from_secs(60);
@@ -42,35 +44,11 @@ pub fn routes() -> Router<Arc<Shared>> {
         .route("/services/config", get(discovery::services))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Region {
-    data_center: Option<String>,
-}
-
-/// The environments that a client's cluster and then its data centre stand for, each with its
-/// state and whether that is fresh. A data centre that has no release is left out.
-async fn environments(
-    shared: &Shared,
-    caller: &Caller,
-    cluster: &Scope,
-    region: Region,
-) -> Reply<Vec<(Arc<Served>, bool)>> {
-    let mut found = vec![shared.feeds().latest_in_any_case(cluster).await?];
-    let centre = region.data_center.and_then(|name| Scope::new(cluster.app(), &name).ok());
-    if let Some(centre) = centre.filter(|centre| centre != cluster && !centre.is_default()) {
-        let centre = shared.feeds().latest_in_any_case(&centre).await?;
-        found.extend(Some(centre).filter(|(state, _)| state.own.head.environment.latest() > 0));
-    }
-    found.iter().try_for_each(|(state, _)| caller.require(Right::Read, state.scope()))?;
-    Ok(found)
-}
-
 /// One namespace, as the caller should have it.
 struct Namespace {
     spelling: String,
     file: String,
-    state: Arc<Served>,
+    state: Option<Arc<Served>>,
     snapshot: Snapshot,
     is_fresh: bool,
     caller: Caller,
@@ -90,26 +68,14 @@ impl FromRequestParts<Arc<Shared>> for Namespace {
         let instance = who.into_instance(peer.map_err(Failure::bad_request)?.0);
 
         let wanted = [format!("{spelling}{PROPERTIES}"), spelling.clone()];
-        let (mut found, mut is_fresh) = (Vec::new(), true);
-        for (state, is_known_fresh) in environments(shared, &caller, &scope, region).await? {
-            is_fresh &= is_known_fresh;
-            let snapshot = state.snapshot_for(&caller, Right::Read, &instance, &shared.keys)?;
-            let names = snapshot.names();
-            let exact = wanted.iter().find_map(|wanted| names.iter().find(|name| *name == wanted));
-            let loose =
-                || names.iter().find(|name| wanted.iter().any(|it| it.eq_ignore_ascii_case(name)));
-            let file = exact.or_else(loose).map(|name| (*name).to_owned());
-            found.extend(file.map(|file| (file, state, snapshot)));
-        }
-        let lacks_own = |(file, _, snapshot): &(String, _, Snapshot)| {
-            snapshot.sources(file).iter().all(|(scope, _)| scope.is_default())
-        };
-        let Some((file, state, snapshot)) = found.into_iter().min_by_key(lacks_own) else {
+        let clusters = Clusters::read(shared, &caller, &scope, region).await?;
+        let found = clusters.find(&wanted, &caller, &instance, &shared.keys)?;
+        let Some(Found { file, state, snapshot }) = found else {
             let name = wanted[usize::from(spelling.contains('.'))].clone();
             return Err(Error::NoFile { scope, name }.into());
         };
         shared.fetchers.record(&instance, "apollo", Some(&file), &snapshot);
-        Ok(Self { spelling, file, state, snapshot, is_fresh, caller })
+        Ok(Self { spelling, file, state, snapshot, is_fresh: clusters.is_fresh, caller })
     }
 }
 
@@ -131,7 +97,7 @@ impl Namespace {
     }
 
     fn rendered(&self) -> Reply<Arc<Rendered>> {
-        self.state.render_once(&self.snapshot, &self.file, || {
+        let render = || {
             // Made from the sealed files, so it tells nothing of a secret.
             let sources = self.snapshot.sources(&self.file).into_iter();
             let key =
@@ -140,7 +106,11 @@ impl Namespace {
             let members: Vec<String> = self.values()?.into_iter().map(member).collect();
             let has_secrets = self.snapshot.has_secrets(&self.file);
             Ok(Rendered { key, json: format!("{{{}}}", members.join(",")), has_secrets })
-        })
+        };
+        match &self.state {
+            Some(state) => state.render_once(&self.snapshot, &self.file, render),
+            None => render().map(Arc::new),
+        }
     }
 }
 
@@ -227,15 +197,15 @@ async fn notifications(
         )));
     };
     let _seat = shared.metrics.seat()?;
-    let found = Box::pin(environments(&shared, &caller, &scope, region)).await?;
+    let clusters = Box::pin(Clusters::read(&shared, &caller, &scope, region)).await?;
     let mut feeds = Vec::new();
-    for (state, _) in &found {
+    for state in clusters.states() {
         feeds.push(shared.feeds().subscribe(state.scope()).await?);
     }
     // A client that is ahead of a fresh state has outlived a restore from backup, or a deletion.
-    let is_fresh = found.iter().all(|(_, is_fresh)| *is_fresh);
-    let first: i64 = found.into_iter().map(|(state, _)| notification_id(&state)).sum();
-    let was_restored = is_fresh && newest > first;
+    let first: i64 = clusters.states().map(|state| notification_id(state)).sum();
+    let was_restored = clusters.is_fresh && newest > first;
+    drop(clusters);
     let has_news =
         |seen: &Seen, id: i64| id > 0 && (id > seen.notification_id || was_restored || id < first);
     let news = async {

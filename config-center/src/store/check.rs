@@ -99,7 +99,13 @@ impl Store {
                     }
                 }
             }
-            if is_empty && !share.scope.is_default() {
+            // What `default` shares may be in the shared app's other environments only.
+            if is_empty && share.scope.is_default() {
+                let heads = self.heads_of(share.scope.app()).await?;
+                let mut releases = heads.iter().flat_map(|head| head.environment.releases());
+                is_empty = !releases.any(|it| it.files.keys().any(|name| share.names(name)));
+            }
+            if is_empty {
                 let message = format!("{} has none of these files; check the names", share.scope);
                 warnings.push(Flaw::new(None, message).into_problem(SHARED_FILE));
             }

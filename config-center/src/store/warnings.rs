@@ -14,6 +14,7 @@ impl Candidate {
         let of_file = |name: &String| {
             let content = alone.masked().content(name).unwrap_or_default();
             let mut flaws = doubts(name, &content);
+            flaws.extend(other_profile(name, &self.layer.scope));
             flaws.extend(twin(name, self.layer.files.keys()));
             flaws.into_iter().map(|flaw| flaw.into_problem(name)).collect::<Vec<_>>()
         };
@@ -48,6 +49,16 @@ fn doubts(name: &str, content: &[u8]) -> Vec<Flaw> {
         Err(_) => {}
     }
     flaws
+}
+
+fn other_profile(name: &str, scope: &Scope) -> Option<Flaw> {
+    let profile = name.strip_prefix("application-")?.rsplit_once('.')?.0;
+    let is_source = matches!(Format::of(name), Format::Yaml | Format::Properties);
+    let message = format!(
+        "Spring's route serves this to every reader of {scope}; if it is for the profile \
+         {profile:?} only, publish it to `default`"
+    );
+    (is_source && !scope.is_default() && profile != scope.env()).then(|| Flaw::new(None, message))
 }
 
 fn twin<'a>(name: &str, others: impl IntoIterator<Item = &'a String>) -> Option<Flaw> {

@@ -112,6 +112,8 @@ async fn doubtful_files_are_released_with_a_warning() {
         ("shop/HK", "b.yml", b"\npassword: SECRET<x>", "line 2: this looks like a secret's"),
         ("shop/HK", "B.yml", b"", "only by case"),
         ("shop/hk", "c", b"", "only by case"),
+        ("shop/hk", "application-dev.yml", b"", "publish it to `default`"),
+        ("shop/default", SHARED_FILE, b"comon", "comon/default has none"),
         ("shop/hk", SHARED_FILE, b"comon", "comon/hk has none"),
     ] {
         let said = warnings(to, name, content).await;

@@ -165,3 +165,32 @@ async fn apollos_names_ignore_case_and_a_data_centre_stands_in_for_a_cluster() {
     centre.publish("shop/hk", properties("region=exact")).await;
     assert_eq!(region("shop/hk/application").await, "exact");
 }
+
+#[tokio::test]
+async fn a_public_namespace_finds_its_own_cluster() {
+    let centre = Centre::start(1).await;
+    let web = Web::start(&centre.client, Keys::default()).await;
+    let db = |text: &str| Draft::new().put("db.properties", text);
+    for env in ["default", "HK", "dc1"] {
+        centre.publish(&format!("infra/{env}"), db(&format!("host={env}"))).await;
+    }
+    centre.publish("shop/default", Draft::new().put(zabra_config::SHARED_FILE, "infra")).await;
+    centre.publish("shop/c1", db("pool=2")).await;
+    for (path, expected) in [
+        ("hk/db", json!({"host": "HK"})),
+        ("HK/db?dataCenter=dc1", json!({"host": "HK"})),
+        ("default/db?dataCenter=dc1", json!({"host": "dc1"})),
+        ("c1/db?dataCenter=DC1", json!({"host": "dc1", "pool": "2"})),
+        ("c1/db", json!({"host": "default", "pool": "2"})),
+    ] {
+        assert_eq!(web.get(&format!("/configfiles/json/shop/{path}")).await.1, expected, "{path}");
+    }
+    let poll = async |seen: Value| {
+        let list = json!([{"namespaceName": "db", "notificationId": seen}]).to_string();
+        let query = [("appId", "shop"), ("cluster", "hk"), ("notifications", &list)];
+        send(web.request(Method::GET, "/notifications/v2").query(&query)).await.1[0]["notificationId"].take()
+    };
+    let first = poll(json!(-1)).await;
+    let (next, _) = tokio::join!(poll(first.clone()), centre.publish("infra/HK", db("host=new")));
+    assert!(next.as_i64() > first.as_i64());
+}

@@ -120,6 +120,13 @@ async fn merged_files_and_plain_text_are_served_with_placeholders_filled_in() {
     ] {
         assert_eq!(text(&web, &format!("/spring/{path}")).await, expected, "{path}");
     }
+    centre
+        .publish("list/prod", files(&[("list-x.properties", "l[1]=b\nl[0]=a\ncode[404]=gone")]))
+        .await;
+    assert_eq!(
+        text(&web, "/spring/list-prod.json").await,
+        r#"{"l":["a","b"],"code":{"404":"gone"}}"#
+    );
     assert_eq!(web.get("/spring/my-shop/prod/main/none").await.0, 404);
     centre.publish("my-shop/dev", files(&[("application.yml", "loop: ${loop}${loop}")])).await;
     assert_eq!(web.get("/spring/my-shop-dev.yml").await.0, 400);
@@ -150,6 +157,9 @@ async fn shared_settings_reach_spring_and_apollo_if_the_token_may_read_them() {
     let change = centre.publish("common/prod", files(&[("db.properties", "host=b")]));
     assert!(tokio::join!(poll(&first), change).0.as_i64() > first.as_i64());
     assert_eq!(web.get("/configfiles/json/shop/prod/db").await.1["host"], "b");
+
+    centre.publish("shop/default", files(&[("db.properties", "host=own")])).await;
+    assert_eq!(ranked(&web, "/spring/shop/prod", "host").await, json!(["own", "b", "a"]));
 
     let narrow = web.with(&centre.token("web", "read:shop/prod").await);
     let viewer = web.with(&centre.token("eve", "view:*/*").await);

@@ -43,6 +43,8 @@ fn a_spring_repository_is_imported_and_what_is_left_out_is_named() {
         ("application-eu.yml", "b: shared-eu\nc: shared-eu"),
         ("api-gateway.yml", "a: own\nb: own\nkey: '{cipher}AQB'"),
         ("api-gateway-eu.properties", "c=own-eu"),
+        ("api-us.yml", ""),
+        ("billing-us.yml", ""),
         ("api.yml", "a: api"),
         ("orders/application-prod.yml", "a: orders"),
         ("nginx/site.conf", "${a}"),
@@ -59,7 +61,12 @@ fn a_spring_repository_is_imported_and_what_is_left_out_is_named() {
             .stdout()
             .contains("api-gateway-eu.properties -> api-gateway/eu/api-gateway.properties\n")
     );
-    for said in ["{cipher}", "\nbroken.yml: broken.yml, line 1: ", "\na b.txt: bad name"] {
+    for said in [
+        "{cipher}",
+        "billing-us is taken for a profile of billing",
+        "\nbroken.yml: line 1: ",
+        "\na b.txt: bad name",
+    ] {
         assert!(import.stderr().contains(said), "{said}");
     }
     let _service = serve(&ensemble, &address);

@@ -174,13 +174,19 @@ impl<'a> Files<'a> {
             let (app, env) = (layer.scope.app(), layer.scope.env());
             let app_rank = layers.iter().position(|it| it.scope.app() == app);
             let env_rank = rank_of(env).filter(|_| env != DEFAULT_ENV).unwrap_or(0);
+            // A shared app lies wholly beneath, as it does for other clients.
+            let tier = if self.names.contains(&app) { Some(usize::MAX) } else { app_rank };
             let is_source = |file: &&str| Format::of(file) != Format::Text && !file.contains('/');
             for file in alone.names().into_iter().filter(is_source) {
                 let (name_rank, profile) = self.classify(app, file);
-                let Some(file_rank) = profile.map_or(Some(0), rank_of) else { continue };
+                // A file in another environment was put there for that one, whatever its name.
+                let file_rank =
+                    profile.map_or(Some(0), rank_of).or((env != DEFAULT_ENV).then_some(0));
+                let Some(file_rank) = file_rank else { continue };
                 let kind_rank =
                     [".yaml", ".yml", ".properties"].iter().position(|it| file.ends_with(it));
-                let rank = (env_rank.max(file_rank), app_rank, env_rank, name_rank, kind_rank);
+                let rank =
+                    (tier, env_rank.max(file_rank), app_rank, env_rank, name_rank, kind_rank);
                 // Java takes a source for a profile's only if its name has `-PROFILE`.
                 let name = if env == DEFAULT_ENV {
                     format!("{app}/{file}")

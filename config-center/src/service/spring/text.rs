@@ -115,7 +115,7 @@ pub fn merged(format: Format, sources: &[Source], resolves: bool) -> Reply<Strin
 
 enum Tree {
     Leaf(Value),
-    /// By index. Spring has no use for a list with gaps.
+    /// By `[index]`.
     List(IndexMap<String, Tree>),
     Table(IndexMap<String, Tree>),
 }
@@ -146,6 +146,22 @@ impl Tree {
         }
     }
 
+    /// The items of a list, unless its indices have gaps, as those of `codes[404]` do.
+    fn items(&self) -> Option<Vec<&Self>> {
+        let Self::List(list) = self else { return None };
+        (0..list.len()).map(|index| list.get(&format!("[{index}]"))).collect()
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let (members, brackets) = match self {
+            Self::Leaf(_) => (None, ""),
+            Self::List(members) => (Some(members), "[]"),
+            Self::Table(members) => (Some(members), ""),
+        };
+        let members = members.into_iter().flatten();
+        members.map(move |(key, it)| (key.trim_matches(|c| brackets.contains(c)), it))
+    }
+
     /// What follows a key's `:` or an item's `-`.
     fn yaml(&self, column: usize) -> String {
         let scalar = |text: &str| {
@@ -155,24 +171,22 @@ impl Tree {
         };
         let line =
             |label: String, it: &Self| format!("\n{:column$}{label}{}", "", it.yaml(column + 2));
-        match self {
-            Self::Leaf(Value::String(text)) => format!(" {}", scalar(text)),
-            Self::Leaf(value) => format!(" {value}"),
-            Self::Table(table) if table.is_empty() => " {}".to_owned(),
-            Self::Table(table) => {
-                table.iter().map(|(key, it)| line(scalar(key) + ":", it)).collect()
-            }
-            Self::List(list) => list.values().map(|it| line("-".to_owned(), it)).collect(),
+        match (self, self.items()) {
+            (Self::Leaf(Value::String(text)), _) => format!(" {}", scalar(text)),
+            (Self::Leaf(value), _) => format!(" {value}"),
+            (Self::Table(table), _) if table.is_empty() => " {}".to_owned(),
+            (_, Some(items)) => items.into_iter().map(|it| line("-".to_owned(), it)).collect(),
+            (_, None) => self.entries().map(|(key, it)| line(scalar(key) + ":", it)).collect(),
         }
     }
 }
 
 impl Serialize for Tree {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Leaf(value) => value.serialize(serializer),
-            Self::List(list) => serializer.collect_seq(list.values()),
-            Self::Table(table) => serializer.collect_map(table),
+        match (self, self.items()) {
+            (Self::Leaf(value), _) => value.serialize(serializer),
+            (_, Some(items)) => serializer.collect_seq(items),
+            (_, None) => serializer.collect_map(self.entries()),
         }
     }
 }

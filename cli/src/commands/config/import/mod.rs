@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use zabra_config::{Draft, Error, Scope, Terms};
+use zabra_config::{Draft, Error, Problem, Scope, Terms};
 
 use super::files::{Decoding, files_in};
 use super::release::print_outcome;
@@ -127,7 +127,7 @@ impl Import {
             let faults: Vec<(String, String)> = match context.store.preview(scope, &draft).await {
                 Ok(preview) if preview.problems.is_empty() => break (draft, preview.warnings),
                 Ok(preview) => {
-                    preview.problems.iter().map(|it| (it.file.clone(), it.to_string())).collect()
+                    preview.problems.iter().map(|it| (it.file.clone(), at_line(it))).collect()
                 }
                 Err(Error::BadInput { text, reason, .. }) => {
                     let named = files.keys().filter(|name| {
@@ -158,4 +158,8 @@ impl Import {
         let outcome = context.store.publish(scope, &draft, &Terms::new().comment("Imported")).await;
         print_outcome(context, scope, outcome).map(drop)
     }
+}
+
+fn at_line(Problem { line, message, .. }: &Problem) -> String {
+    line.map_or(message.clone(), |line| format!("line {line}: {message}"))
 }

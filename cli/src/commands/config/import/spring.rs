@@ -82,7 +82,31 @@ impl<'a> Names<'a> {
         let of_shared = stems.iter().filter_map(|stem| profile_after(SHARED, stem)?);
         let given = options.profile.iter().map(String::as_str);
         let profiles = of_shared.chain(given).chain(USUAL_PROFILES).collect();
-        Self { apps: options.app.iter().map(String::as_str).collect(), stems, profiles }
+        let mut names =
+            Self { apps: options.app.iter().map(String::as_str).collect(), stems, profiles };
+        // What is a profile of one app is one of any.
+        let mut guesses = Vec::new();
+        for stem in &names.stems {
+            let (app, _, Some(profile)) = names.split(stem) else { continue };
+            guesses.extend((!names.profiles.contains(profile)).then_some((app, profile)));
+        }
+        for (app, profile) in guesses {
+            tracing::warn!(
+                "{app}-{profile} is taken for a profile of {app}; if it is an app, give --app"
+            );
+            names.profiles.insert(profile);
+        }
+        for stem in &names.stems {
+            let (app, _, profile) = names.split(stem);
+            let is_alone =
+                names.stems.iter().filter(|it| profile_after(app, it).is_some()).count() == 1;
+            if profile.is_some() && is_alone && app != SHARED && !names.apps.contains(app) {
+                tracing::warn!(
+                    "{stem} is taken for a profile of {app}, which has no other file; if it is an app, give --app"
+                );
+            }
+        }
+        names
     }
 
     /// The app, the name of its files, and the profile.
@@ -95,12 +119,7 @@ impl<'a> Names<'a> {
         let (app, profile) = match (known, guessed) {
             _ if self.apps.contains(stem) => (stem, None),
             (Some((app, profile)), _) => (app, Some(profile)),
-            (None, Some((app, profile))) if !has_profiles(stem) => {
-                tracing::warn!(
-                    "{stem:?} is taken for a profile of {app:?}; if it is an app, give --app"
-                );
-                (app, Some(profile))
-            }
+            (None, Some((app, profile))) if !has_profiles(stem) => (app, Some(profile)),
             _ => (stem, None),
         };
         (app, app, profile)
