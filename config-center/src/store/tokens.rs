@@ -109,13 +109,17 @@ impl Store {
     /// Gives every node the ACL that the tokens call for. Each change to the tokens does this,
     /// and so does the service when it starts; call it after a change that was cut short.
     pub async fn enforce_access(&self) -> Result<()> {
+        self.sweep_until_done(false).await
+    }
+
+    async fn sweep_until_done(&self, is_locked_out: bool) -> Result<()> {
         for _ in 1..MAX_ATTEMPTS {
-            match self.sweep().await {
+            match self.sweep(is_locked_out).await {
                 Err(error) if lost_race(&error) || error.is_transient() => {}
                 outcome => return outcome,
             }
         }
-        self.sweep().await
+        self.sweep(is_locked_out).await
     }
 
     async fn change_tokens(
@@ -151,12 +155,14 @@ impl Store {
             }
         }
         outcome?;
-        self.enforce_access().await
+        // The first token, or the revocation of its own, takes this client's rights away.
+        let is_admin = Access::read(&self.client).await?.is_admin(&self.client).await?;
+        self.sweep_until_done(!is_admin).await
     }
 
     /// Every write checks the version of the tokens, so a node made after they changed has the
     /// right ACL already, and one pass over the others is enough.
-    async fn sweep(&self) -> Result<()> {
+    async fn sweep(&self, is_locked_out: bool) -> Result<()> {
         let access = Access::read(&self.client).await?;
         if !access.is_on() {
             return Ok(());
@@ -164,7 +170,7 @@ impl Store {
         self.match_statements(&access).await?;
         let mut level = vec![layout::ROOT.to_owned()];
         while !level.is_empty() {
-            let visits = stream::iter(level).map(|path| self.visit(&access, path));
+            let visits = stream::iter(level).map(|path| self.visit(&access, path, is_locked_out));
             level = visits.buffered(NODES_AT_ONCE).try_concat().await?;
         }
         Ok(())
@@ -197,7 +203,12 @@ impl Store {
     }
 
     /// Gives the node's children, which it lists while this client still may.
-    async fn visit(&self, access: &Access, path: String) -> Result<Vec<String>> {
+    async fn visit(
+        &self,
+        access: &Access,
+        path: String,
+        is_locked_out: bool,
+    ) -> Result<Vec<String>> {
         let visit = async {
             let (acl, stat) = self.client.acl(&path).await?;
             let names = match stat.num_children {
@@ -212,13 +223,8 @@ impl Store {
         };
         match visit.await {
             Err(zabra_core::Error::NoNode { .. }) => Ok(Vec::new()),
-            // A client that has just locked itself out is refused by the newest nodes.
-            Err(denied @ zabra_core::Error::Denied { .. }) => {
-                let changed_at = access.stat.unwrap_or_default().mzxid;
-                let is_old =
-                    self.client.exists(&path).await?.is_some_and(|it| it.czxid < changed_at);
-                if is_old { Err(denied.into()) } else { Ok(Vec::new()) }
-            }
+            // Such a node is newer than the change, or a service got there first and goes on beneath.
+            Err(zabra_core::Error::Denied { .. }) if is_locked_out => Ok(Vec::new()),
             children => Ok(children?),
         }
     }

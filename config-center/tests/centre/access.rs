@@ -170,3 +170,15 @@ async fn a_reader_s_reveals_and_denials_reach_the_audit_trail_under_its_own_name
     let said: Vec<String> = audit.iter().map(|it| format!("{} {}", it.actor, it.action)).collect();
     assert_eq!(said, ["web denied", "web reveal", "root create_token"]);
 }
+
+#[tokio::test]
+async fn the_first_token_is_given_though_a_service_has_closed_a_node_first() {
+    let mut centre = Centre::start(1).await;
+    centre.publish("shop/prod", rate(1)).await;
+    let closed = [zabra_core::Acl::digest("service", "secret", zabra_core::Permissions::ALL)];
+    let close = zabra_core::Op::set_acl("/zabra/config/history/shop/prod/1", closed);
+    let stranger = centre.client.clone();
+    stranger.multi([close]).await.unwrap();
+    centre.lock().await;
+    assert!(is_denied(stranger.get("/zabra/config/heads/shop/prod").await));
+}
