@@ -11,10 +11,6 @@ use crate::shared::shares_of;
 use crate::snapshot::{Files, Layer};
 use crate::{Environment, Error, Instance, Keys, Release, Result, Scope, Snapshot, layout};
 
-#[cfg(feature = "service")]
-#[allow(dead_code)]
-pub const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(500);
-
 /// Contents by their digest.
 type Contents = HashMap<String, Bytes>;
 

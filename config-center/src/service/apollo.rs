@@ -13,7 +13,6 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-#[allow(unused_imports)]
 pub use discovery::announce;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -98,9 +98,6 @@ struct Entry {
     _stop: DropGuard,
 }
 
-#[allow(dead_code)]
-pub type Hub = Feeds;
-
 pub struct Feeds {
     client: Client,
     stopping: CancellationToken,

@@ -194,3 +194,23 @@ async fn a_public_namespace_finds_its_own_cluster() {
     let (next, _) = tokio::join!(poll(first.clone()), centre.publish("infra/HK", db("host=new")));
     assert!(next.as_i64() > first.as_i64());
 }
+
+#[tokio::test]
+async fn every_running_service_is_listed_for_apollos_clients() {
+    let centre = Centre::start(1).await;
+    let (client, _cable) = centre.ensemble.severable_client(zabra_testkit::PATIENCE).await;
+    let (web, other) = (
+        Web::start(&centre.client, Keys::default()).await,
+        Web::start(&client, Keys::default()).await,
+    );
+    let listed = async |request| {
+        let body = send(request).await.1;
+        Value::from_iter(body.as_array().unwrap().iter().map(|it| it["homepageUrl"].clone()))
+    };
+    let request = || web.request(Method::GET, "/services/config");
+    let [own, other] = [&web, &other].map(|it| format!("{}/", it.url));
+    eventually("both", async || listed(request()).await == json!([own, other])).await;
+    assert_eq!(listed(request().header("x-forwarded-for", "10.0.0.1")).await, json!([own]));
+    client.close().await;
+    eventually("one", async || listed(request()).await == json!([own])).await;
+}

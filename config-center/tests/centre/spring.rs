@@ -83,6 +83,8 @@ async fn values_keep_their_order_and_springs_types_however_the_file_is_saved() {
         assert!(body.contains(source) && body.contains(r#"{"z":"1","a":"2"}"#), "{body}");
         assert_eq!(text(&web, "/configfiles/json/shop/prod/a").await, r#"{"z":"1","a":"2"}"#);
         assert_eq!(text(&web, "/configfiles/shop/prod/a").await, "z=1\na=2\n");
+        let ordered = text(&web, "/api/v1/apps/shop/envs/prod/values/a.properties").await;
+        assert!(ordered.contains(r#"{"z":"1","a":"2"}"#), "{ordered}");
         let values = web.get("/api/v1/apps/shop/envs/prod/values/shop.yml").await.1;
         assert_eq!(
             (&values["values"]["z"], &values["values"]["time"]),
@@ -163,7 +165,8 @@ async fn shared_settings_reach_spring_and_apollo_if_the_token_may_read_them() {
 
     let narrow = web.with(&centre.token("web", "read:shop/prod").await);
     let viewer = web.with(&centre.token("eve", "view:*/*").await);
-    for path in ["/spring/shop/prod", "/configs/shop/prod/db"] {
+    let revealed = "/api/v1/apps/shop/envs/prod/files/db.properties?reveal=true";
+    for path in ["/spring/shop/prod", "/configs/shop/prod/db", revealed] {
         assert_eq!((narrow.get(path).await.0, viewer.get(path).await.0), (403, 403), "{path}");
     }
 }

@@ -38,11 +38,13 @@ fn a_release_is_promoted_through_a_second_person() {
     assert!(by(&ann, "publish shop/prod/other motd --wait").fails().contains("nothing is out yet"));
     assert_eq!(by(&bob, "reject shop/prod 2 -m no").ok(), "proposal 2 of shop/prod is rejected\n");
 
-    assert_eq!(by(&root, "approve shop/prod 1").ok(), "shop/prod is at release 1\n");
+    let service = by(&root, "serve --listen 127.0.0.1:0").start();
+    service.wait_for_stdout("serving");
+    assert_eq!(by(&bob, "approve shop/prod 1").ok(), "shop/prod is at release 1\n");
     assert!(
         by(&bob, "history shop/prod")
             .ok()
-            .contains("ann  publish, approved by root  motd  Promoted")
+            .contains("ann  publish, approved by bob  motd  Promoted")
     );
     by(&ann, "get shop/default/none").fails();
     by(&ann, "publish shop/default motd").fails();
@@ -108,9 +110,8 @@ fn a_checkout_is_applied_checked_and_exported_directly_and_over_http() {
     assert_eq!(admin("apply git --check").start().finish().code(), Some(3));
     for (folder, mut export) in [("a", admin("export a")), ("b", ci("export b"))] {
         assert_eq!(export.ok().lines().count(), 4);
-        assert!(
-            !read(&ensemble, &format!("{folder}/shop/prod/db.yml")).unwrap().contains("sesame")
-        );
+        let exported = read(&ensemble, &format!("{folder}/shop/prod/db.yml")).unwrap();
+        assert!(exported.starts_with("password: 'SEALED<<"), "{exported}");
         assert_eq!(admin(&format!("apply {folder} --check --prune")).ok(), "");
     }
     assert_eq!(admin("apply git --prune").ok(), "shop/prod is at release 4\nshop/dev is deleted\n");

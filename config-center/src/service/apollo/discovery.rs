@@ -27,7 +27,6 @@ struct Listing {
 }
 
 /// Keeps this service on the list until dropped.
-#[allow(dead_code)]
 pub async fn announce(shared: &Shared, address: SocketAddr, is_https: bool) {
     let retry = Retry::new(&shared.client, "list this service");
     let _closed = retry.run(|_| true, || list(&shared.client, address, is_https)).await;
