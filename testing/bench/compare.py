@@ -21,6 +21,7 @@ import operator
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -49,7 +50,7 @@ LOADS = {
     "fanout": "fanout --sessions 1000",
     "create": f"create {BUSY}",  # Last, because it grows the tree.
 }
-SCENARIOS = ("cold-start", "failover-kill", "failover-stop", "footprint")
+SCENARIOS = ("cold-start", "failover-kill", "failover-stop", "handover", "footprint")
 SYSTEMS = ("zookeeper", "zabra", "quic")
 PORTS_PER_SYSTEM = 30
 FIRST_WRITE = "gap --count 1 --seconds 120"
@@ -72,13 +73,16 @@ class Bench:
             "cold-start": self.cold_start,
             "failover-kill": lambda system: self.failover(system, "kill"),
             "failover-stop": lambda system: self.failover(system, "stop"),
+            "handover": self.handover,
             "footprint": self.footprint,
         }
         for case in SCENARIOS:
             if case in self.options.only:
                 for system in self.turns():
-                    if is_native(system) and not case.startswith("failover"):
+                    if is_native(system) and case in ("cold-start", "footprint"):
                         continue  # The servers are the same whichever port is used.
+                    if isinstance(system, ZooKeeper) and case == "handover":
+                        continue  # It has none.
                     with others_meter() as others:
                         figures = scenarios[case](system)
                     yield case, system.name, figures | others
@@ -175,6 +179,17 @@ class Bench:
                 gap_us = result_of(process)["max_us"]
             ensemble.wait_serving(timeout=1)  # Otherwise the gap is only a lower bound.
             return {"gap_ms": gap_us / 1e3}
+
+    def handover(self, system: System) -> Figures:
+        """The pause that a writer sees when `member lead` moves the leader."""
+        with self.ensemble(system) as ensemble:
+            successor, hosts = ensemble.followers()[0], ensemble.hosts()
+            with self.load.spawn(system, hosts, "gap --seconds 3") as process:
+                await_ready(process)
+                time.sleep(1)
+                lead = [self.options.zabra, "member", "lead", str(successor), "--server", hosts]
+                subprocess.run(lead, check=True, stdout=subprocess.DEVNULL)
+                return {"gap_ms": result_of(process)["max_us"] / 1e3}
 
     def footprint(self, system: System) -> Figures:
         """Memory per server with a big tree, then recovery from kill -9 of all servers."""

@@ -11,9 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use zabra_core::Status;
+use zabra_core::client::Admin;
 use zabra_quic::{Quic, Route, Security};
 
-use crate::Plan;
+use crate::{Plan, RECOVERY_TIME};
 
 /// The address of every client.
 pub const CLIENTS: u8 = 254;
@@ -37,6 +38,7 @@ struct Host {
     server: Option<Process>,
     /// Keeps the namespace, and so its address, while the server is dead.
     anchor: Process,
+    has_joined: bool,
 }
 
 impl Host {
@@ -49,7 +51,7 @@ impl Host {
         let pid = anchor.0.id();
         run_ip(Command::new("ip"), &format!("link add to{id} type veth peer eth0 netns {pid}"))?;
         run_ip(Command::new("ip"), &format!("link set to{id} master bridge0 up"))?;
-        let host = Self { server: None, anchor };
+        let host = Self { server: None, anchor, has_joined: false };
         for setting in
             [&format!("address add {}/24 dev eth0", ip(id)), "link set eth0 up", "link set lo up"]
         {
@@ -135,6 +137,26 @@ impl Lab {
         statuses
     }
 
+    pub async fn admin(&self) -> Result<Admin> {
+        let builder = self.quic.client(&self.addresses()).session_timeout(RECOVERY_TIME);
+        Ok(builder.connect_timeout(RECOVERY_TIME).connect().await?.admin())
+    }
+
+    /// Waits for a removed server to stop by itself, and empties it. It will start as one that joins.
+    pub async fn replace_removed(&mut self, id: u8) -> Result<()> {
+        let (host, began) = (&mut self.hosts[usize::from(id - 1)], std::time::Instant::now());
+        while host.server.as_mut().is_some_and(|it| matches!(it.0.try_wait(), Ok(None))) {
+            ensure!(began.elapsed() < RECOVERY_TIME, "server {id} was removed, and still runs");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        (host.server, host.has_joined) = (None, true);
+        Ok(fs::remove_dir_all(self.directory.join(format!("server-{id}/data")))?)
+    }
+
+    fn addresses(&self) -> String {
+        self.servers().into_iter().map(|id| self.address(id)).collect::<Vec<_>>().join(",")
+    }
+
     /// Makes a server lose the incoming packets that match this nftables expression.
     pub fn drop_at(&self, id: u8, matching: &str) -> Result<()> {
         let rule = format!("add rule ip faults in {matching} drop");
@@ -154,6 +176,7 @@ impl Lab {
     /// Lifts every fault: mends the network, wakes paused servers and starts dead ones.
     pub fn restore(&mut self) -> Result<()> {
         self.check_alive()?;
+        let addresses = self.addresses();
         for id in self.servers() {
             self.signal(id, Signal::SIGCONT)?;
             let host = &mut self.hosts[usize::from(id - 1)];
@@ -169,6 +192,7 @@ impl Lab {
                     ("ZABRA_SNAPSHOT_BYTES", "32768"),
                     ("ZABRA_HISTORY_BYTES", "16384"),
                 ]);
+                server.envs(host.has_joined.then_some(("ZABRA_JOIN", &addresses)));
                 server.env("ZABRA_PEER_TRANSPORT", self.route.to_string());
                 host.server = Some(Process(server.stdout(log.try_clone()?).stderr(log).spawn()?));
             }

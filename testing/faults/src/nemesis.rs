@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
-use zabra_core::Role;
+use zabra_core::{Error, Role, ServerId};
 
 use crate::RECOVERY_TIME;
 use crate::lab::{CLIENTS, Lab, ip};
@@ -31,6 +31,9 @@ pub enum Fault {
     /// No server hears clients, for longer than the short sessions last
     CutClients,
     KillFollowerThenLeader,
+    HandOver,
+    /// The leader is removed and added again empty, and its successor is killed as it joins
+    ReplaceLeader,
 }
 
 /// Goes through `faults` in random order.
@@ -70,7 +73,10 @@ pub async fn round(
 
 impl Fault {
     fn leaves_a_majority(self) -> bool {
-        !matches!(self, Self::KillAll | Self::CutClients | Self::KillFollowerThenLeader)
+        !matches!(
+            self,
+            Self::KillAll | Self::CutClients | Self::KillFollowerThenLeader | Self::ReplaceLeader
+        )
     }
 
     async fn inflict(self, lab: &mut Lab, leader: u8, voters: &[u8]) -> Result<()> {
@@ -104,8 +110,39 @@ impl Fault {
                 lab.restore()?;
                 lab.kill(leader);
             }
+            // An election that the last fault left behind can come between, and spoil the handover.
+            Self::HandOver => match lab.admin().await?.lead(ServerId(voters[0].into())).await {
+                Ok(_) | Err(Error::Declined { .. }) => {}
+                Err(error) => return Err(error.into()),
+            },
+            Self::ReplaceLeader => {
+                let (admin, id) = (lab.admin().await?, ServerId(leader.into()));
+                insist(async || admin.remove_member(id).await).await?;
+                lab.replace_removed(leader).await?;
+                let (peer, client) = (format!("{}:2888", ip(leader)), lab.address(leader));
+                let successor =
+                    insist(async || admin.add_voter(id, &peer, &client).await).await?.id;
+                lab.restore()?;
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..200))).await;
+                lab.kill(successor.0 as u8);
+            }
         }
         Ok(())
+    }
+}
+
+/// Repeats an order that is declined, as it is while servers return from the last fault.
+async fn insist<T>(order: impl AsyncFn() -> zabra_core::Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match order().await {
+            Err(Error::Declined { .. } | Error::NeedsUpgrade)
+                if began.elapsed() < RECOVERY_TIME =>
+            {
+                tokio::time::sleep(Duration::from_millis(50)).await
+            }
+            outcome => return Ok(outcome?),
+        }
     }
 }
 
@@ -119,12 +156,15 @@ fn split(lab: &Lab, one: &[u8], other: &[u8]) -> Result<()> {
     silence(lab, one, other).and_then(|()| silence(lab, other, one))
 }
 
+/// The leader, once no change of members is under way.
 async fn leader(lab: &Lab) -> Result<u8> {
     let search = async {
         loop {
             let statuses = lab.statuses().await.into_iter();
             let leading = statuses.filter(|one| one.role == Role::Leading && one.is_serving);
-            if let Some(leader) = leading.max_by_key(|one| one.epoch) {
+            if let Some(leader) = leading.max_by_key(|one| one.epoch)
+                && leader.members.iter().all(|member| member.change.is_none())
+            {
                 return leader.id.0 as u8;
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
