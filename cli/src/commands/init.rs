@@ -206,7 +206,7 @@ enum Holder {
         /// The client's name, formed like a host name
         name: String,
     },
-    /// For a server, to replace its certificate
+    /// For a server: a new member, or one whose certificate is to be replaced
     Server {
         /// The server's id
         id: u64,

@@ -43,7 +43,7 @@ enum Action {
         /// The member's id
         id: u64,
     },
-    /// Change a member's addresses or role
+    /// Change a member's addresses or role. A server listens on a new address once restarted
     #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
     Set {
         /// The member's id

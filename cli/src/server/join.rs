@@ -8,7 +8,7 @@ use zabra_core::server::MemberConfig;
 use zabra_core::server::state::members::Members;
 use zabra_core::server::storage::meta::{META_FILE, Meta};
 use zabra_core::transport::Transport;
-use zabra_core::{Member, ServerId};
+use zabra_core::{Member, ServerId, Status};
 use zabra_quic::Quic;
 
 use super::settings::Settings;
@@ -24,15 +24,11 @@ impl Settings {
         let Some(addresses) = &self.join else { return Ok(()) };
         let id = ServerId(self.id.context("`join` needs `id`, as given to `zabra member add`")?);
         let data_dir = self.data_dir.as_ref().context("`join` needs `data_dir`")?;
-        let members = match remembered(id, data_dir) {
-            Some(members) => members,
-            None => {
-                let tls = &self.tls;
-                let security = security(tls.ca.as_ref(), tls.cert.as_ref(), tls.key.as_ref())?;
-                let security = security.danger_insecure(self.insecure.unwrap_or(false));
-                ask(id, &Quic::with_security(security)?, addresses).await?
-            }
-        };
+        let tls = &self.tls;
+        let security = security(tls.ca.as_ref(), tls.cert.as_ref(), tls.key.as_ref())?;
+        let transport =
+            Quic::with_security(security.danger_insecure(self.insecure.unwrap_or(false)))?;
+        let members = ask(id, &transport, addresses, remembered(id, data_dir)).await?;
         self.members = members.into_iter().map(Into::into).collect();
         Ok(())
     }
@@ -52,11 +48,13 @@ pub fn remembered(id: ServerId, data_dir: &Path) -> Option<Vec<MemberConfig>> {
     Some(members.collect())
 }
 
-/// Asks the ensemble at `addresses` for its members, and waits while none of them serves.
+/// Asks the ensemble at `addresses` for its members, and waits while none of them serves. A server
+/// that remembers them asks only once, in case its own addresses have been changed.
 async fn ask(
     id: ServerId,
     transport: &dyn Transport,
     addresses: &str,
+    remembered: Option<Vec<MemberConfig>>,
 ) -> Result<Vec<MemberConfig>> {
     let (mut last_causes, mut has_looked_twice) = (String::new(), false);
     loop {
@@ -69,6 +67,14 @@ async fn ask(
                 is_voter: member.is_voter,
             })
         };
+        if let Some(remembered) = remembered {
+            let is_current =
+                |best: &&Status| best.is_serving && best.members.iter().any(|it| it.id == id);
+            let current = survey.best().ok().filter(is_current);
+            return Ok(current
+                .and_then(|it| it.members.iter().map(describe).collect())
+                .unwrap_or(remembered));
+        }
         match survey.best() {
             Ok(best) if best.members.iter().any(|member| member.id == id) => {
                 if let Some(members) = best.members.iter().map(describe).collect() {

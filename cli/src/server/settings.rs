@@ -233,7 +233,9 @@ impl Settings {
             (Some(true), ..) => bail!("`admin_tls` needs `cert` and `key` under [tls]; give both"),
             _ => None,
         };
-        if config.super_digest.is_none() && (self.tls.ca.is_some() || self.zookeeper.has_stores()) {
+        // A server that joins takes the leader's.
+        let is_secured = self.tls.ca.is_some() || self.zookeeper.has_stores();
+        if is_secured && config.super_digest.is_none() && !config.is_joining {
             tracing::warn!(
                 "there is no superuser, so any client can take a backup of everything, whatever \
                  the ACLs say; set `super_digest` to what `zabra digest USER` prints"

@@ -160,6 +160,14 @@ fn only_the_superuser_changes_members_through_a_server_that_joined_too() {
     assert!(anonymous(&["upgrade", "finish"]).contains("only the superuser"));
     assert!(anonymous(&["backup", "stolen"]).contains("only the superuser"));
     ensemble.zabra(&["member", "remove", "1"]).ok();
+
+    let (address, mut joined) = ensemble.joined.remove(&2).unwrap();
+    joined.kill();
+    let members = format!("2={}/{address}", free_address());
+    let mut moved = zabra(&["server", "--members", &members, "--data-dir"]);
+    let _moved = moved.arg(ensemble.founders.data_dir(2)).start();
+    let mut backup = ensemble.founders.zabra(&["backup", "stolen", "--server", &address]);
+    assert!(backup.fails().contains("only the superuser"));
 }
 
 #[test]

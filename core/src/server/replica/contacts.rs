@@ -57,3 +57,40 @@ pub(super) fn contradicts(listed: &Members, stored: &Members) -> bool {
             })
         })
 }
+
+/// Whether the two have nothing in common: other ids, and nobody who could be at the same address.
+/// Such a directory was put in the wrong place.
+pub(super) fn is_unrelated(listed: &Members, stored: &Members) -> bool {
+    let namesakes = || stored.list.iter().filter_map(|it| Some((it, listed.get(it.id)?)));
+    namesakes().count() < stored.list.len().max(listed.list.len())
+        && namesakes().all(|(stored, listed)| {
+            let addresses = [&stored.peer_address, &listed.peer_address];
+            addresses[0] != addresses[1] && !addresses.iter().any(|address| is_wildcard(address))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::state::members::MemberRecord;
+
+    fn members(list: &[(u64, &str)]) -> Members {
+        let record = |&(id, address): &(u64, &str)| MemberRecord {
+            id: ServerId(id),
+            peer_address: address.to_owned(),
+            ..MemberRecord::default()
+        };
+        Members { list: list.iter().map(record).collect(), ..Members::default() }
+    }
+
+    #[test]
+    fn only_a_list_with_nothing_in_common_is_another_ensembles() {
+        let stored = members(&[(1, "a:1"), (4, "d:1")]);
+        assert!(is_unrelated(&members(&[(1, "x:1"), (2, "y:1")]), &stored));
+        for listed in
+            [[(1, "a:1"), (2, "b:1")], [(1, "0.0.0.0:1"), (2, "b:1")], [(1, "x:1"), (4, "y:1")]]
+        {
+            assert!(!is_unrelated(&members(&listed), &stored), "{listed:?}");
+        }
+    }
+}

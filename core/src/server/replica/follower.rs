@@ -119,6 +119,7 @@ impl Follower {
             }
             (Stage::Replicating, ToLearner::Serve { super_digest }) => {
                 local.inherit_superuser(super_digest);
+                local.is_misplaced = false;
                 tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %local.store.state.zxid, "caught up with the leader; serving");
                 local.clients.start_serving(&local.store.state);
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clients::Clients;
+use super::contacts::is_unrelated;
 use super::leader::{decline, name_servers};
 use super::message::{Ballot, Introduction, Message, Rank, Stance, Standing};
 use super::store::Store;
@@ -29,6 +30,8 @@ pub struct Local {
     pub heard: Hearsay,
     /// Messages to peers, which leave at the next flush.
     pub outbox: Vec<Effect>,
+    /// Its data seemed to be another ensemble's at the start, and no leader has taken it in since.
+    pub is_misplaced: bool,
     /// When this server last began to hand over.
     pub handed_over_at: Option<Duration>,
     pub halt: Option<Halt>,
@@ -60,6 +63,7 @@ impl Local {
             links: BTreeMap::new(),
             heard: Hearsay::default(),
             outbox: Vec::new(),
+            is_misplaced: false,
             handed_over_at: None,
             halt: None,
             elections: 0,
@@ -67,7 +71,12 @@ impl Local {
             node_events: Vec::new(),
         };
         local.check_version();
-        local.inherit_superuser(local.store.meta.super_digest.clone());
+        local.inherit_superuser(None);
+        let (listed, stored) = (local.store.listed_members(), local.store.committed_members());
+        if !local.config.is_joining && is_unrelated(listed, stored) {
+            tracing::error!(settings = %listed, data = %stored, "the data seems to be from another ensemble, so this server will not lead; correct `data_dir` or `members`");
+            local.is_misplaced = true;
+        }
         local
     }
 
@@ -99,7 +108,7 @@ impl Local {
     /// Rule: a voter stands until the loss of its vote is committed. It may have the only log
     /// that the others can back, though it no longer counts itself.
     pub fn may_stand(&self) -> bool {
-        self.may_vote() && self.is_listed(|own| own.is_voter) && !self.store.is_misplaced()
+        self.may_vote() && self.is_listed(|own| own.is_voter) && !self.is_misplaced
     }
 
     /// The newest version that a server supports, if this one has a link to it.
@@ -130,16 +139,20 @@ impl Local {
         }
     }
 
-    /// A server that joined with no superuser in its settings takes the leader's. Otherwise every
-    /// new member would be a way round it.
-    pub fn inherit_superuser(&mut self, digest: Option<String>) {
-        if self.config.is_joining && self.config.super_digest.is_none() {
-            self.clients.set_superuser(digest.clone());
-            if self.store.meta.super_digest != digest {
-                self.store.meta.super_digest = digest;
-                self.store.save_meta();
-            }
+    /// A server that joined with no superuser in its settings takes the leader's, and keeps it
+    /// until it is given another. Otherwise every new member would be a way round it.
+    pub fn inherit_superuser(&mut self, of_leader: Option<String>) {
+        if self.config.super_digest.is_some() {
+            return;
         }
+        if self.config.is_joining
+            && of_leader.is_some()
+            && self.store.meta.super_digest != of_leader
+        {
+            self.store.meta.super_digest = of_leader;
+            self.store.save_meta();
+        }
+        self.clients.set_superuser(self.store.meta.super_digest.clone());
     }
 
     /// Applies the log up to `committed`, telling `on_open` of each new session and its timeout.

@@ -263,11 +263,6 @@ impl Replica {
                 ensemble = %stored,
                 "the members in the settings differ from the ensemble's, and are not believed; correct the settings, or change the ensemble with `zabra member`"
             );
-            if store.is_misplaced() {
-                tracing::error!(
-                    "the data seems to be from another ensemble, so this server will not lead; correct `data_dir` or `members`"
-                );
-            }
         }
     }
 

@@ -89,17 +89,6 @@ impl Store {
         &self.listed_members
     }
 
-    /// Whether the stored members have nothing in common with the settings: other ids, and nobody
-    /// at the same address. Such a directory was put in the wrong place.
-    pub fn is_misplaced(&self) -> bool {
-        let (stored, listed) = (self.committed_members(), &self.listed_members);
-        let namesakes = || stored.list.iter().filter_map(|it| Some((it, listed.get(it.id)?)));
-        let has_same_ids = namesakes().count() == stored.list.len().max(listed.list.len());
-        !self.config.is_joining
-            && !has_same_ids
-            && namesakes().all(|(stored, listed)| stored.peer_address != listed.peer_address)
-    }
-
     pub fn has_uncommitted_members(&self) -> bool {
         self.members.zxid > self.state.zxid
     }
