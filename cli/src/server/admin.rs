@@ -12,7 +12,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use zabra_core::server::ServerHandle;
-use zabra_core::{Role, Status};
+use zabra_core::{Member, Role, Status};
 use zabra_http::{Failure, Reply, Server, Tls};
 
 /// A server that takes longer than this to describe itself is not healthy.
@@ -60,6 +60,8 @@ async fn metrics(State(server): State<ServerHandle>) -> Reply<Response> {
 
 fn registry(status: &Status) -> Registry {
     let mut registry = Registry::with_prefix("zabra");
+    let count =
+        |is_counted: fn(&&Member) -> bool| status.members.iter().filter(is_counted).count() as u64;
     for (name, help, value) in [
         ("serving", "Whether this server takes clients", status.is_serving.into()),
         ("leading", "Whether this server leads", (status.role == Role::Leading).into()),
@@ -72,6 +74,15 @@ fn registry(status: &Status) -> Registry {
         ("sessions", "Sessions in the ensemble", status.sessions),
         ("connections", "Clients connected to this server", status.connections),
         ("watches", "Watches set on this server", status.watches),
+        ("version", "The ensemble's version", status.version.0.into()),
+        (
+            "upgrade_unfinished",
+            "Whether `upgrade finish` has work to do",
+            status.is_upgrade_unfinished().into(),
+        ),
+        ("members", "Servers of the ensemble", count(|_| true)),
+        ("voters", "Members that count toward a majority", count(|it| it.is_voter)),
+        ("members_changing", "Members with a change under way", count(|it| it.change.is_some())),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
