@@ -2,6 +2,7 @@
 
 mod backup;
 mod config;
+mod console;
 mod elect;
 mod failover;
 mod flood;

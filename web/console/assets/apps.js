@@ -1,8 +1,8 @@
 // All apps and their environments, and searching them.
 
 import * as api from "./api.js";
+import { ask } from "./dialog.js";
 import {
-  ask,
   badge,
   button,
   card,
@@ -12,50 +12,50 @@ import {
   h,
   href,
   muted,
-  notice,
-  pause,
   plural,
+  remember,
+  searchBox,
   table,
   time,
 } from "./dom.js";
 import { drafts } from "./draft.js";
+import { whenChanged } from "./live.js";
+import { deleteButton } from "./manage.js";
 
 const TYPING_MILLIS = 200;
 
-export async function showApps({ main, me, query, signal }) {
-  const { apps } = await api.get(["apps"], null, signal);
+export function appsView({ main, me, query, signal, wake }) {
   const mayCreate = me.admin || me.grants.some((grant) => grant.right === "publish");
   const create = () => mayCreate && button("New environment", askForEnvironment, "primary");
   const results = h("div.stack");
-  const label = "Search names and values";
-  const box = h("input.search.push", {
-    type: "search",
-    placeholder: label,
-    "aria-label": label,
-    value: query.q,
+  let typing;
+  const box = searchBox("Search names and values", query.q, () => {
+    remember(href(["apps"], { q: box.value.trim() }));
+    clearTimeout(typing);
+    typing = setTimeout(wake, TYPING_MILLIS);
   });
+  const tools = h("div.row.push.tools", box, create());
+  main.append(h("header.row", h("h1", "Configuration"), tools), results);
 
-  let typing = new AbortController();
-  const search = async (delay) => {
-    typing.abort();
-    typing = new AbortController();
-    const [q, current] = [box.value.trim(), AbortSignal.any([signal, typing.signal])];
-    history.replaceState(null, "", href(["apps"], { q }));
-    if (!q)
-      return fill(results, apps.length ? apps.map(appCard) : card(null, nothingYet(create())));
-    await pause(delay, current);
-    const found = await api
-      .get(["search"], { q }, current)
-      .then(hitsCard, (error) => notice("bad", error.message));
-    if (!current.aborted) fill(results, found);
+  const draw = whenChanged(async ({ q, apps }) => {
+    if (q) fill(results, hitsCard(await api.get(["search"], { q }, signal)));
+    else fill(results, apps.length ? apps.map(appCard) : card(null, nothingYet(create())));
+    tools.hidden = apps.length === 0 && !q;
+  });
+  return async () => {
+    const { apps } = await api.get(["apps"], null, signal);
+    await draw({ q: box.value.trim(), apps: withDrafts(apps) });
   };
-  box.oninput = () => search(TYPING_MILLIS);
-  fill(
-    main,
-    h("header.row", h("h1", "Configuration"), apps.length > 0 && [box, create()]),
-    results,
-  );
-  if (!signal.aborted) await search(0);
+}
+
+/** Adds the environments that exist only as a draft. */
+function withDrafts(apps) {
+  for (const { app, env } of drafts.dirty()) {
+    if (!apps.some(({ name }) => name === app)) apps.push({ name: app, environments: [] });
+    const { environments } = apps.find(({ name }) => name === app);
+    if (!environments.some((it) => it.env === env)) environments.push({ env });
+  }
+  return apps;
 }
 
 const nothingYet = (create) =>
@@ -70,19 +70,26 @@ const nothingYet = (create) =>
         "Nothing that this token may read has been published. Ask an admin for a grant.",
       );
 
-function appCard({ name, environments }) {
-  const row = ({ env, stable, canary }) => {
+function appCard({ name, environments, may_delete }) {
+  const row = ({ env, stable, canary, is_protected, proposals }) => {
     const latest = canary ?? stable;
     return [
       h(
         "span.row",
         h("a.name", { href: href(["apps", name, env]) }, env),
+        is_protected && badge("protected"),
         drafts.of(name, env).isDirty && badge("draft", "accent"),
       ),
       h(
         "span.row",
         stable ? badge(`release ${stable.number}`) : muted("none"),
         canary && badge(`canary ${canary.number}`, "warning"),
+        proposals > 0 &&
+          h(
+            "a",
+            { href: href(["apps", name, env, "proposals"]) },
+            badge(plural(proposals, "proposal"), "accent"),
+          ),
       ),
       latest && plural(Object.keys(latest.files).length, "file"),
       latest && [
@@ -94,7 +101,7 @@ function appCard({ name, environments }) {
   };
   const listing = table(["Environment", "Out now", "Files", "Last change"], environments.map(row));
   listing.classList.add("environments");
-  return card(h("h2", name), listing);
+  return card([h("h2", name), may_delete && h("span.push", deleteButton(name))], listing);
 }
 
 function hitsCard({ hits, has_more }) {

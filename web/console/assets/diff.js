@@ -1,16 +1,27 @@
 // Unified diffs, laid out with line numbers.
 
-import { badge, card, h } from "./dom.js";
+import { badge, card, h, notice } from "./dom.js";
 
 const TONES = { added: "good", removed: "bad", changed: "accent" };
 const MAX_LINES = 5000;
 
-export function diffs(files, whenNone = "No differences.") {
+/** `notes` gives what stands beside a file's name. */
+export function diffs(files, whenNone = "No differences.", notes = kindOfChange) {
   if (files.length === 0) return h("p.muted", whenNone);
-  const file = ({ name, change, diff }) =>
-    card([h("h3", name), badge(change, TONES[change])], diff && lines(diff));
+  const file = (it) => card([h("h3", it.name), notes(it)], it.diff && lines(it.diff));
   return h("div.stack", files.map(file));
 }
+
+const kindOfChange = ({ change }) => badge(change, TONES[change]);
+
+export const describeProblem = ({ file, line, message }) =>
+  [file, line && `line ${line}`, message].filter(Boolean).join(": ");
+
+/** What a preview would change, and what is doubtful in it. */
+export const previewed = ({ changes, warnings = [] }, whenNone) => [
+  h("div.changes", diffs(changes, whenNone)),
+  warnings.map((warning) => notice("warning", describeProblem(warning))),
+];
 
 function lines(diff) {
   const all = diff.replace(/\n$/, "").split("\n");

@@ -8,30 +8,72 @@ export function h(selector, ...children) {
   const element = document.createElement(tag);
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) element[name] = value;
     else if (value === true) element.setAttribute(name, "");
     else if (isPresent(value)) element.setAttribute(name, value);
   }
-  element.append(...children.flat(Infinity).filter(isPresent));
+  element.append(...children.flat(Infinity).filter((child) => isPresent(child) && child !== ""));
   return element;
 }
 
 const isPresent = (value) => value !== null && value !== undefined && value !== false;
 
-/** Replaces an element's children if they differ, leaving the keyboard where it was. */
+/**
+ * Brings an element's children up to date. It changes the nodes that are there, so the focus, a
+ * selection and scrolling all stay. `children` must be new nodes that nothing else refers to.
+ */
 export function fill(parent, ...children) {
-  const next = h("div", children);
-  const old = parent.childNodes;
-  const isSame = (node, index) => node.isEqualNode(old[index]);
-  if (old.length === next.childNodes.length && [...next.childNodes].every(isSame)) return;
-  const focused = parent.contains(document.activeElement) && document.activeElement;
-  const twins = (root) =>
-    [...root.querySelectorAll(focused.tagName)].filter(
-      (other) => other.firstChild?.textContent === focused.firstChild?.textContent,
-    );
-  const place = focused && twins(parent).indexOf(focused);
-  parent.replaceChildren(...next.childNodes);
-  if (focused) twins(parent)[place]?.focus({ preventScroll: true });
+  const hadFocus = parent.contains(document.activeElement);
+  patch(parent, h("div", children));
+  if (hadFocus) rescueFocus();
+}
+
+/** Nodes of one kind stand for each other. `data-key` tells rows and buttons apart. */
+const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? node.className}`;
+
+function patch(parent, model) {
+  let next = parent.firstChild;
+  const dropUpTo = (end) => {
+    while (next !== end) {
+      const gone = next;
+      next = next.nextSibling;
+      gone.remove();
+    }
+  };
+  for (const wanted of [...model.childNodes]) {
+    let twin = next;
+    while (twin && kindOf(twin) !== kindOf(wanted)) twin = twin.nextSibling;
+    if (twin) {
+      dropUpTo(twin);
+      update(twin, wanted);
+      next = twin.nextSibling;
+    } else parent.insertBefore(wanted, next);
+  }
+  dropUpTo(null);
+}
+
+function update(node, model) {
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== model.data) node.data = model.data;
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...model.getAttributeNames()])) {
+    const value = model.getAttribute(name);
+    if (value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    // The content security policy allows no style attribute to be set.
+    else if (name === "style") node.style.cssText = value;
+    else node.setAttribute(name, value);
+  }
+  [node.onclick, node.onchange] = [model.onclick, model.onchange];
+  patch(node, model);
+}
+
+/** If what had the keyboard is gone, gives it to the top of the view. */
+export function rescueFocus() {
+  if (document.activeElement !== document.body) return;
+  const heir = document.querySelector("main .status") ?? document.querySelector("main");
+  heir?.focus({ preventScroll: true });
 }
 
 /** The address of a view. */
@@ -47,13 +89,18 @@ export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"
 export const field = (label, input) => h("label.field", label, input);
 
 export const button = (label, onclick, style = "plain", attributes = {}) =>
-  h(`button.${style}`, { type: "button", onclick, ...attributes }, label);
+  h(`button.${style}`, { type: "button", "data-key": label, onclick, ...attributes }, label);
+
+export const searchBox = (label, value, oninput) =>
+  h("input.search", { type: "search", placeholder: label, "aria-label": label, value, oninput });
 
 export const notice = (tone, ...content) =>
   h(`div.notice.${tone}`, { role: tone === "bad" && "alert" }, content);
 
-export const card = (heading, ...content) =>
-  h("section.card", heading && h("header.row", heading), content);
+export function card(heading, ...content) {
+  const header = heading ? h("header.row", heading) : null;
+  return h("section.card", { "data-key": header?.firstChild.textContent }, header, content);
+}
 
 export const empty = (title, advice, next) => h("div.empty", h("h2", title), h("p", advice), next);
 
@@ -71,6 +118,8 @@ export function table(columns, rows) {
   );
   const labelled = (cell, index) => h("td", { "data-label": columns[index] }, h("div", cell));
   const body = rows.map((row) => h("tr", row.map(labelled)));
+  for (const row of body)
+    row.dataset.key = (row.querySelector(".name") ?? row.firstChild).textContent;
   return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
 }
 
@@ -81,50 +130,11 @@ export function time(millis) {
   return h("time.muted", { title: date.toString() }, date.toLocaleString(undefined, style));
 }
 
-/**
- * Opens a modal form. `submit` runs when it is confirmed. The form stays open if that returns
- * `false`, or throws, in which case the error is shown in it.
- */
-export function ask({ title, body, action, submit, isWide }) {
-  const problem = h("div", { hidden: true });
-  const confirm = h("button.primary", action);
-  let isBusy = false;
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    if (isBusy) return;
-    isBusy = problem.hidden = true;
-    try {
-      if ((await submit()) !== false) dialog.close();
-    } catch (error) {
-      fill(problem, notice("bad", error.message));
-      problem.hidden = false;
-    }
-    isBusy = false;
-  };
-  const footer = h(
-    "footer.row",
-    button("Cancel", () => dialog.close()),
-    confirm,
-  );
-  const form = h("form.stack", { onsubmit }, h("h2", title), body, problem, footer);
-  const attributes = { "aria-label": title, onclose: () => dialog.remove() };
-  const dialog = h(isWide ? "dialog.wide" : "dialog", attributes, form);
-  document.body.append(dialog);
-  dialog.showModal();
-  return { confirm, close: () => dialog.close() };
-}
-
-const TOAST_MILLIS = 5000;
-export const toasts = h("div.toasts", { role: "status" });
-
-export function toast(text, tone = "good") {
-  const message = notice(tone, text);
-  toasts.replaceChildren(message);
-  setTimeout(() => message.remove(), TOAST_MILLIS);
-}
-
 /** Waits `millis`, or until `signal` aborts. */
 export function pause(millis, signal) {
   const over = AbortSignal.any([signal, AbortSignal.timeout(millis)]);
   return new Promise((resolve) => (over.aborted ? resolve() : (over.onabort = resolve)));
 }
+
+/** Changes the address of the view that is open, so that Back and a reload come to this state. */
+export const remember = (address) => history.replaceState(null, "", address);

@@ -1,11 +1,22 @@
 // Unpublished changes. They may hold secrets, so they live in memory only.
 
 class Draft {
-  /** Each changed file's text, or null if it is to be removed. */
+  /** Each changed file's content, as the API takes it, or null if it is to be removed. */
   files = new Map();
   /** The release that the changes were made to, which is never a canary. */
   base = 0;
   comment = "";
+  /** The file that is open. */
+  selected = null;
+  /** What can be undone in each file. */
+  histories = new Map();
+  /** The last attempt to publish, until it is known to have worked: its `id`, `files` and `dialog`. */
+  sent = null;
+  isSending = false;
+
+  constructor(app, env) {
+    [this.app, this.env] = [app, env];
+  }
 
   get isDirty() {
     return this.files.size > 0;
@@ -15,7 +26,8 @@ class Draft {
   put(name, content, environment) {
     if (!this.isDirty) this.base = environment.stable?.number ?? 0;
     const published = environment.files.find((file) => file.name === name)?.content ?? null;
-    if (content === published) this.files.delete(name);
+    // While a release is in doubt, the published text may be about to change.
+    if (content === published && !this.sent?.files.has(name)) this.files.delete(name);
     else this.files.set(name, content);
   }
 
@@ -27,7 +39,17 @@ class Draft {
     );
   }
 
+  /** Drops what was sent and became `release`, or a proposal. What was typed since stays. */
+  settle(release) {
+    if (!this.sent) return;
+    for (const [name, content] of this.sent.files)
+      if (this.files.get(name) === content) this.files.delete(name);
+    if (release && release.kind !== "canary") this.base = release.number;
+    [this.sent, this.comment] = [null, ""];
+  }
+
   discard() {
+    this.sent = null;
     this.files.clear();
     this.comment = "";
   }
@@ -38,9 +60,9 @@ const all = new Map();
 export const drafts = {
   of(app, env) {
     const key = `${app}/${env}`;
-    if (!all.has(key)) all.set(key, new Draft());
+    if (!all.has(key)) all.set(key, new Draft(app, env));
     return all.get(key);
   },
-  isAnyDirty: () => [...all.values()].some((draft) => draft.isDirty),
+  dirty: () => [...all.values()].filter((draft) => draft.isDirty),
   clear: () => all.clear(),
 };

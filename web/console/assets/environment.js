@@ -1,81 +1,92 @@
-// One environment: what is out now, kept live, above one of its tabs.
+// One environment: what is out now, above one of its tabs.
 
 import * as api from "./api.js";
 import { compareTab } from "./compare.js";
 import { badge, fill, h, href, trail } from "./dom.js";
 import { filesTab } from "./files.js";
 import { historyTab } from "./history.js";
+import { whenChanged } from "./live.js";
+import { deleteButton, protectButton } from "./manage.js";
+import { proposalsTab } from "./proposals.js";
 import { instancesTab, statusCard } from "./rollout.js";
 
+/** A tab gets the `page`. It gives its `element`, and `refresh` to call once `page` is current. */
 const TABS = {
   files: ["Files", filesTab],
   instances: ["Instances", instancesTab],
+  proposals: ["Proposals", proposalsTab],
   history: ["History", historyTab],
   compare: ["Compare", compareTab],
 };
 
-/**
- * A tab gets the `page` and gives its `element`. It may also give `onrelease`, called when
- * `page.environment` is new, and `oninstances`, called when `page.instances` is.
- */
-export async function showEnvironment({ main, query, signal }, app, env, tabName = "files") {
-  if (!Object.hasOwn(TABS, tabName)) throw new Error("There is no such page.");
+export function environmentView({ main, ...context }, app, env, tabName = "files") {
+  if (!Object.hasOwn(TABS, tabName)) return null;
   const base = ["apps", app, "envs", env];
   const page = {
+    ...context,
     app,
     env,
-    query,
-    signal,
-    get: (parts, query) => api.get([...base, ...parts], query, signal),
+    name: `${app}/${env}`,
+    get: (parts, query) => api.get([...base, ...parts], query, context.signal),
     post: (parts, body) => api.post([...base, ...parts], body),
     href: (tab, query) => href(["apps", app, env, tab], query),
-    async reload() {
-      const environment = await page.get([]);
-      if (environment.latest === page.environment.latest) return;
-      page.environment = environment;
-      showStatus();
-      await tab.onrelease?.();
-    },
   };
-  [page.environment, { instances: page.instances }] = await Promise.all([
-    page.get([]),
-    page.get(["instances"]),
-  ]);
+  const [top, tab] = [h("div.stack"), TABS[tabName][1](page)];
+  main.append(top, tab.element);
 
-  const [status, link] = [h("div"), h("span.push", { role: "status" })];
-  const showStatus = () => fill(status, statusCard(page));
-  const tabLink = ([name, [title]]) =>
-    h("a", { href: page.href(name), "aria-current": name === tabName && "page" }, title);
-  const tab = await TABS[tabName][1](page);
-  showStatus();
-  fill(
-    main,
+  // The files are large, so they are read only after a release here or in `default`.
+  const readFiles = whenChanged(async () => (page.environment = await page.get([])));
+  return async () => {
+    const [rollout, { proposals }] = await Promise.all([
+      page.get(["instances"]),
+      page.get(["proposals"]),
+    ]);
+    await readFiles([rollout.environment, rollout.default]);
+    // No receipt may show beside a release that it does not answer to.
+    const { stable, canary } = rollout.environment;
+    if (((canary ?? stable)?.number ?? 0) !== page.environment.latest) page.wake();
+    Object.assign(page, { instances: rollout.instances, beneath: rollout.default, proposals });
+    const onshown = await tab.refresh();
+    fill(top, header(page), statusCard(page), tabs(page, tabName));
+    return onshown;
+  };
+}
+
+function header(page) {
+  const { may_publish, is_protected, latest } = page.environment;
+  return h(
+    "header",
+    trail([h("a", { href: href(["apps"]) }, "Configuration")]),
     h(
-      "header",
-      trail([h("a", { href: href(["apps"]) }, "Configuration")]),
+      "div.row",
+      h("h1", page.app, h("span.muted", " / "), page.env),
+      is_protected && badge("protected"),
+      !may_publish && badge("read only"),
       h(
-        "div.row",
-        h("h1", app, h("span.muted", " / "), env),
-        !page.environment.may_publish && badge("read only"),
-        link,
+        "span.row.push",
+        page.me.admin && page.me.access_control && protectButton(page),
+        may_publish && latest > 0 && deleteButton(page.app, page.env),
       ),
     ),
-    status,
-    h("nav.tabs", { "aria-label": "Views of the environment" }, Object.entries(TABS).map(tabLink)),
-    tab.element,
   );
-  tab.onshown?.();
+}
 
-  const ondata = async ({ environment, instances }) => {
-    const latest = (environment.canary ?? environment.stable)?.number ?? 0;
-    // The numbers come first, so that no receipt shows beside an earlier release than its own.
-    if (latest !== page.environment.latest) await page.reload();
-    page.instances = instances;
-    fill(link, badge("live", "good"));
-    showStatus();
-    tab.oninstances?.();
+function tabs(page, current) {
+  const link = ([name, [title]]) => {
+    const count = name === "proposals" && page.proposals.length;
+    const attributes = {
+      href: page.href(name),
+      "data-key": name,
+      "aria-current": name === current && "page",
+    };
+    const isOfUse = count !== 0 || page.environment.is_protected || name === current;
+    return (
+      isOfUse && h("a", attributes, h("span", title), count > 0 && [" ", badge(count, "accent")])
+    );
   };
-  await api.follow([...base, "instances", "events"], signal, ondata, () =>
-    fill(link, badge("reconnecting…", "warning")),
+  return h(
+    "nav.tabs",
+    { "aria-label": "Views of the environment" },
+    Object.entries(TABS).map(link),
   );
 }

@@ -1,8 +1,10 @@
 // Editing an environment's files.
 
-import { diffs } from "./diff.js";
+import { isOutage } from "./api.js";
+import { conflictCard, isBehind } from "./conflict.js";
+import { ask, reporting, toast } from "./dialog.js";
+import { describeProblem } from "./diff.js";
 import {
-  ask,
   badge,
   button,
   card,
@@ -12,45 +14,95 @@ import {
   h,
   muted,
   notice,
-  pause,
   plural,
-  toast,
+  remember,
 } from "./dom.js";
 import { drafts } from "./draft.js";
-import { editor } from "./editor.js";
-import { review } from "./release.js";
+import { editor, UndoHistory } from "./editor.js";
+import { whenChanged } from "./live.js";
+import { announce, review } from "./release.js";
+import { uploadInput } from "./upload.js";
 
 const TYPING_MILLIS = 400;
 
 export const filesTab = (page) => new FilesTab(page);
 
 class FilesTab {
-  conflict = h("div", { hidden: true });
+  conflict = h("div");
+  nothing = h("div");
   list = h("nav.files", { "aria-label": "Files" });
+  toolbar = h("header.row");
   pane = h("div");
   footer = h("footer.row");
-  element = h("div.stack");
+  workspace = h(
+    "section.card",
+    h("div.workspace", this.list, h("div", this.toolbar, this.pane)),
+    this.footer,
+  );
+  upload = uploadInput((files) => files.forEach(([name, content]) => this.replace(name, content)));
+  element = h("div.stack", this.conflict, this.nothing, this.workspace, this.upload);
+  /** What is wrong or doubtful in the draft, each with its `tone`. */
   problems = [];
-  typing = new AbortController();
 
   constructor(page) {
     this.page = page;
     this.draft = drafts.of(page.app, page.env);
-    this.selected = page.query.file;
-    this.lay();
+    this.draft.selected = page.query.file ?? this.draft.selected;
+    this.line = Number(page.query.line);
   }
 
-  onshown() {
-    if (this.page.query.line) this.editor?.goTo(Number(this.page.query.line));
-    this.showConflict();
-    this.checkSoon();
+  async refresh() {
+    const { draft, page } = this;
+    await this.recogniseOwnRelease([page.environment.latest, draft.sent?.id, draft.isSending]);
+    this.draw();
+    await this.showConflict(
+      isBehind(draft, page.environment) && [draft.base, page.environment.latest],
+    );
+    await this.check([draft.changes(page.environment), page.environment.latest, page.beneath]);
+    return () => {
+      if (this.line > 0) this.editor?.goTo(this.line);
+      this.line = 0;
+      if (this.wasRefused && this.conflict.firstChild) {
+        this.conflict.querySelector("button").focus();
+        this.wasRefused = false;
+      }
+    };
   }
 
-  async onrelease() {
-    // Redrawing text that is being typed would lose the caret and the undo history.
-    if (this.draft.files.has(this.selected)) this.layAroundEditor();
-    else this.lay();
-    await this.showConflict();
+  /** The answer to Publish may have been lost, though the release was made. */
+  recogniseOwnRelease = whenChanged(async () => {
+    const { draft, page } = this;
+    if (!draft.sent || draft.isSending) return;
+    const { id, dialog } = draft.sent;
+    const release = (await page.get(["releases"])).releases.find((it) => it.request_id === id);
+    if (!release) return;
+    dialog.close();
+    draft.settle(release);
+    announce(page, { release, is_new: true });
+  });
+
+  showConflict = whenChanged(async (isShown) => {
+    const onaccept = () => {
+      this.footer.querySelector(".primary").focus();
+      this.showConflict(false);
+    };
+    fill(this.conflict, isShown && (await conflictCard(this.page, this.draft, onaccept)));
+  });
+
+  check = whenChanged(() => this.preview());
+
+  /** Shows what is wrong with the draft, and gives its preview. */
+  async preview() {
+    const files = this.draft.changes(this.page.environment);
+    const refused = (error) =>
+      isOutage(error) ? Promise.reject(error) : { problems: [{ message: error.message }] };
+    const preview = this.draft.isDirty
+      ? await this.page.post(["preview"], { files }).catch(refused)
+      : {};
+    const toned = (problems, tone) => (problems ?? []).map((problem) => ({ ...problem, tone }));
+    this.problems = [...toned(preview.problems, "bad"), ...toned(preview.warnings, "warning")];
+    this.draw();
+    return preview;
   }
 
   /** Every file to list: the environment's own, those of the draft, and those only in `default`. */
@@ -67,206 +119,174 @@ class FilesTab {
     return [...all.values()].sort((a, b) => a.name.localeCompare(b.name));
   }
 
-  lay() {
+  draw() {
     const files = this.files();
     const file =
-      files.find(({ name }) => name === this.selected) ?? files.find((it) => it.isOwn) ?? files[0];
-    this.selected = file?.name;
-    this.editor = null;
-    if (!file) {
-      const add =
-        this.page.environment.may_publish && button("Add file", () => this.askForFile(), "primary");
-      const advice =
-        "Properties, YAML, TOML and JSON files are checked as you type. Any other file is plain text.";
-      return this.element.replaceChildren(card(null, empty("No files yet", advice, add)));
-    }
-    this.pane.replaceChildren(this.toolbar(file), this.content(file));
-    if (!this.element.contains(this.pane)) {
-      const workspace = h("div.workspace", this.list, this.pane);
-      this.element.replaceChildren(this.conflict, h("section.card", workspace, this.footer));
-    }
-    this.layAroundEditor();
+      files.find(({ name }) => name === this.draft.selected) ??
+      files.find((it) => it.isOwn) ??
+      files[0];
+    const adders = (style) =>
+      this.page.environment.may_publish &&
+      h(
+        "div.row.adders",
+        button("Add file", () => this.askForFile(), style),
+        button("Upload", () => this.upload.click(), style),
+      );
+    const advice =
+      "Properties, YAML, TOML and JSON files are checked as you type. Any other file is plain text.";
+    fill(this.nothing, !file && card(null, empty("No files yet", advice, adders("plain"))));
+    this.workspace.hidden = !file;
+    if (!file) return;
+    this.draft.selected = file.name;
+    fill(
+      this.list,
+      files.map((it) => this.entry(it)),
+      adders("small"),
+    );
+    fill(this.toolbar, this.tools(file));
+    this.drawContent(file);
+    const isInEditor = (problem) => this.editor && problem.file === file.name;
+    this.editor?.showProblems(this.problems.filter(isInEditor));
+    this.drawFooter(this.problems.filter((problem) => !isInEditor(problem)));
   }
 
-  toolbar({ name, state, isOverlay, has_secrets }) {
-    const change = (content) => () => {
-      this.put(name, content);
-      this.lay();
-      this.pane.querySelector("textarea, button")?.focus();
+  entry({ name, state }) {
+    const hasError = this.problems.some(({ file, tone }) => file === name && tone === "bad");
+    const mark = state === "inherited" ? badge("default") : state && badge(state, "accent");
+    const attributes = { "data-key": name, "aria-current": name === this.draft.selected && "true" };
+    return button(
+      [h("span", name), hasError ? badge("error", "bad") : mark],
+      () => this.select(name),
+      "item",
+      attributes,
+    );
+  }
+
+  tools({ name, content, state, isOverlay, isOwn, has_secrets }) {
+    const revert = () => {
+      this.draft.files.delete(name);
+      this.changed();
     };
-    const published =
-      this.page.environment.files.find((file) => file.name === name)?.content ?? null;
-    const action =
-      state === "inherited"
-        ? button("Override here", change(name.endsWith(".json") ? "{}\n" : ""), "small.push")
-        : state === "removed"
-          ? button("Keep file", change(published), "small.push")
-          : button("Remove file", change(null), "small.danger.push");
-    return h(
-      "header.row",
+    const actions = [
+      state === "inherited" && button("Override here", () => this.replace(name, content), "small"),
+      state === "removed" && button("Keep file", revert, "small"),
+      state === "edited" && button("Revert", revert, "small"),
+      state !== "inherited" &&
+        state !== "removed" &&
+        button("Remove file", isOwn ? () => this.replace(name, null) : revert, "small.danger"),
+    ];
+    return [
       h("h2", name),
       state === "inherited" && muted("from default"),
       isOverlay && muted("overrides default"),
       has_secrets && badge("secrets masked"),
-      this.page.environment.may_publish && action,
-    );
+      content?.includes?.("\r\n") && badge("CRLF"),
+      this.page.environment.may_publish && h("span.row.push", actions),
+    ];
   }
 
-  content({ name, content, state }) {
-    if (state === "removed")
-      return empty(
-        "This file will be removed",
-        "It stays until you publish, and is kept in the history.",
-      );
-    if (typeof content !== "string")
-      return empty(
-        "This file is not UTF-8 text",
-        "Read and replace it with zabra config get and zabra config publish.",
-      );
+  drawContent({ name, content, state }) {
+    if (typeof content !== "string") {
+      this.editor = null;
+      const note =
+        state === "removed"
+          ? empty(
+              "This file will be removed",
+              "It stays until you publish, and is kept in the history.",
+            )
+          : empty("This file is not UTF-8 text", "Upload a file of this name to replace it.");
+      return fill(this.pane, note);
+    }
+    const { histories } = this.draft;
     const isReadOnly = state === "inherited" || !this.page.environment.may_publish;
-    this.editor = editor({
-      name,
-      text: content,
-      isReadOnly,
-      onedit: (text) => this.put(name, text),
-    });
-    return this.editor.element;
+    const isSameText = histories.get(name)?.current.text === content;
+    // Another editor would lose the caret, the selection and the scrolling.
+    if (isSameText && this.editor?.name === name && this.editor.area.readOnly === isReadOnly)
+      return;
+    if (!isSameText) histories.set(name, new UndoHistory(content));
+    const onedit = (text) => {
+      this.draft.put(name, text, this.page.environment);
+      this.changed();
+    };
+    const old = this.editor?.area === document.activeElement && this.editor.area;
+    this.editor = { name, ...editor({ name, history: histories.get(name), isReadOnly, onedit }) };
+    this.pane.replaceChildren(this.editor.element);
+    if (!old) return;
+    this.editor.area.setSelectionRange(old.selectionStart, old.selectionEnd);
+    this.editor.area.focus({ preventScroll: true });
   }
 
-  layAroundEditor() {
-    const { draft, problems } = this;
+  drawFooter(problems) {
+    const { isDirty, isSending, files } = this.draft;
     const { may_publish, canary } = this.page.environment;
-    const files = this.files();
-    const entry = ({ name, state }) => {
-      const hasProblem = problems.some((problem) => problem.file === name);
-      const mark = hasProblem
-        ? badge("error", "bad")
-        : state === "inherited"
-          ? badge("default")
-          : state && badge(state, "accent");
-      const onclick = () => {
-        this.selected = name;
-        this.lay();
-      };
-      return button([h("span", name), mark], onclick, "item", {
-        "aria-current": name === this.selected && "true",
-      });
-    };
-    fill(
-      this.list,
-      files.map(entry),
-      may_publish && button("Add file", () => this.askForFile(), "small"),
-    );
-    this.editor?.showProblems(problems.filter(({ file }) => file === this.selected));
-
-    const elsewhere = problems.filter(({ file }) => !files.some(({ name }) => name === file));
-    const hint = canary
-      ? `These are the files outside the canary. Promote or abort it before you publish again.`
-      : draft.isDirty
-        ? `${plural(draft.files.size, "file")} changed, not yet published`
-        : ["Write ", h("code", "SECRET<<value>>"), " to store a value encrypted."];
+    let hint = ["Write ", h("code", "SECRET<<value>>"), " to store a value encrypted."];
+    if (isDirty) hint = `${plural(files.size, "file")} changed, not yet published`;
+    if (canary)
+      hint =
+        "These are the files outside the canary. Promote or abort it before you publish again.";
+    if (isSending) hint = "Publishing…";
+    const disabled = !isDirty || isSending || Boolean(canary);
     this.footer.hidden = !may_publish;
     fill(
       this.footer,
-      elsewhere.map(({ file, message }) => notice("bad", file && `${file}: `, message)),
+      problems.map((problem) => notice(problem.tone, describeProblem(problem))),
       muted(hint),
       h(
         "span.row.push",
-        draft.isDirty && button("Discard", () => this.askToDiscard()),
-        button("Review changes", () => this.review(), "primary", {
-          disabled: !draft.isDirty || Boolean(canary),
-        }),
+        isDirty && button("Discard", () => this.askToDiscard()),
+        button(
+          "Review changes",
+          reporting(() => this.review()),
+          "primary",
+          { disabled },
+        ),
       ),
     );
   }
 
-  put(name, content) {
+  select(name) {
+    this.draft.selected = name;
+    remember(this.page.href("files", { file: name }));
+    this.draw();
+  }
+
+  replace(name, content) {
     this.draft.put(name, content, this.page.environment);
-    this.layAroundEditor();
-    this.checkSoon();
+    this.select(name);
+    this.changed();
+    this.editor?.area.focus({ preventScroll: true });
   }
 
-  async checkSoon() {
-    this.typing.abort();
-    this.typing = new AbortController();
-    const current = AbortSignal.any([this.page.signal, this.typing.signal]);
-    await pause(TYPING_MILLIS, current);
-    if (!current.aborted) await this.check(current);
-  }
-
-  /** Shows what is wrong with the draft, and gives its preview if nothing is. */
-  async check(current) {
-    const files = this.draft.changes(this.page.environment);
-    const failed = ({ message }) => ({ problems: [{ message }] });
-    const preview = this.draft.isDirty
-      ? await this.page.post(["preview"], { files }).catch(failed)
-      : { problems: [] };
-    if (current.aborted) return null;
-    this.problems = preview.problems;
-    if (this.selected) this.layAroundEditor();
-    return preview.problems.length ? null : preview;
+  changed() {
+    this.draw();
+    clearTimeout(this.typing);
+    this.typing = setTimeout(this.page.wake, TYPING_MILLIS);
   }
 
   async review() {
-    this.typing.abort();
-    this.typing = new AbortController();
-    const preview = await this.check(AbortSignal.any([this.page.signal, this.typing.signal]));
-    const onconflict = async () => {
-      await this.page.reload();
-      // After any dialog has closed and given the focus back.
-      setTimeout(() => this.conflict.querySelector("button")?.focus());
-    };
-    if (!preview) return this.goToProblem();
-    if (preview.base !== this.draft.base) return onconflict();
-    if (preview.changes.length === 0) return toast("These files are published already.", "accent");
-    if (!document.querySelector("dialog"))
-      review(this.page, this.draft, preview.changes, onconflict);
-  }
-
-  goToProblem() {
-    const first = this.problems.find(({ file }) => this.files().some(({ name }) => name === file));
-    if (!first) return;
-    if (first.file !== this.selected) {
-      this.selected = first.file;
-      this.lay();
-    }
-    this.editor?.goTo(first.line ?? 1);
-    toast("Fix the errors before you publish.", "bad");
-  }
-
-  /** Shows what others released since the draft was begun, until the user has seen it. */
-  async showConflict() {
     const { draft, page } = this;
-    const { latest, stable, canary } = page.environment;
-    this.conflict.hidden = !draft.isDirty || draft.base === latest || Boolean(canary);
-    if (this.conflict.hidden) return;
-    const theirs = await page.get(["diff"], { from: draft.base, to: latest }).then(
-      ({ changes }) => diffs(changes, "The files are the same as before."),
-      (error) => notice("bad", error.message),
-    );
-    const { author, comment } = stable;
-    const accept = () => {
-      draft.base = latest;
-      this.conflict.hidden = true;
-      this.footer.querySelector(".primary").focus();
+    const asked = JSON.stringify([...draft.files]);
+    const preview = await this.preview();
+    if (page.signal.aborted || document.querySelector("dialog")) return;
+    // What is published must be what was shown.
+    if (asked !== JSON.stringify([...draft.files])) return draft.isDirty && this.review();
+    if (preview.problems.length) return this.goToProblem(preview.problems[0]);
+    const onconflict = () => {
+      toast("Someone else released first. Nothing was published.", "warning");
+      this.wasRefused = true;
+      page.wake();
     };
-    this.conflict.replaceChildren(
-      h(
-        "section.card.conflict.stack.padded",
-        { role: "alert" },
-        h(
-          "div",
-          h("h2", `${author} published release ${latest} while you were editing`),
-          comment && h("p.text", comment),
-          h(
-            "p.muted",
-            "Your text is kept below. It will replace the files that you changed, so copy in what you need from these changes.",
-          ),
-        ),
-        h("div.changes", theirs),
-        h("div", button("Continue with my text", accept)),
-      ),
-    );
+    if (preview.base !== draft.base) return onconflict();
+    if (preview.changes.length === 0) return toast("These files are published already.", "accent");
+    review(page, draft, preview, { onchange: () => this.changed(), onconflict });
+  }
+
+  goToProblem(problem) {
+    if (this.files().some(({ name }) => name === problem.file)) {
+      this.select(problem.file);
+      this.editor?.goTo(problem.line ?? 1);
+    }
+    toast(`Fix the errors before you publish.\n${describeProblem(problem)}`, "bad");
   }
 
   askForFile() {
@@ -276,10 +296,8 @@ class FilesTab {
       if (this.files().some((file) => file.name === name))
         throw new Error(`There is a file ${name} already.`);
       await this.page.post(["preview"], { files: { [name]: "" } });
-      this.selected = name;
-      this.put(name, name.endsWith(".json") ? "{}\n" : "");
-      this.lay();
-      setTimeout(() => this.editor.goTo(1));
+      element.close();
+      this.replace(name, name.endsWith(".json") ? "{}\n" : "");
     };
     const advice = h(
       "p.muted",
@@ -289,15 +307,19 @@ class FilesTab {
       h("code", "NAME"),
       ".",
     );
-    ask({ title: "Add file", body: [field("File name", input), advice], action: "Add", submit });
+    const { element } = ask({
+      title: "Add file",
+      body: [field("File name", input), advice],
+      action: "Add",
+      submit,
+    });
   }
 
   askToDiscard() {
     const submit = () => {
       this.draft.discard();
       this.problems = [];
-      this.conflict.hidden = true;
-      this.lay();
+      this.changed();
     };
     const body = h("p", `Your changes to ${[...this.draft.files.keys()].join(", ")} will be lost.`);
     ask({ title: "Discard your changes?", body, action: "Discard changes", submit });

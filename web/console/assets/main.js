@@ -1,12 +1,15 @@
 // Signing in, the frame around every view, and choosing the view for an address.
 
 import * as api from "./api.js";
-import { showApps } from "./apps.js";
-import { button, card, empty, field, fill, h, href, notice, toasts } from "./dom.js";
+import { appsView } from "./apps.js";
+import { toasts } from "./dialog.js";
+import { button, field, h, href, notice } from "./dom.js";
 import { drafts } from "./draft.js";
-import { showEnvironment } from "./environment.js";
-import { showScreen } from "./screen.js";
+import { environmentView } from "./environment.js";
+import { show } from "./live.js";
+import { screenView } from "./screen.js";
 
+const RETRY_MILLIS = 1000;
 const THEME = "zabra-theme";
 const PAGES = ["Servers", "Tree", "Services", "Locks", "Queues"];
 const root = document.documentElement;
@@ -27,13 +30,22 @@ async function start() {
     frame = layFrame(await api.get(["whoami"]));
     route();
   } catch (error) {
-    showSignIn(error.status === 401 && !api.token.get() ? null : error.message);
+    if (!api.isOutage(error))
+      return showSignIn(api.token.get() || error.status !== 401 ? error.message : null);
+    document.body.replaceChildren(
+      h("main", notice("warning", h("b", "Not live. "), error.message)),
+    );
+    setTimeout(start, RETRY_MILLIS);
   }
 }
 
 function showSignIn(problem) {
   frame = null;
   view.abort();
+  // The next person at this tab must find nothing of the last one's.
+  drafts.clear();
+  toasts.replaceChildren();
+  api.token.clear();
   document.title = "Sign in · zabra";
   const token = h("input", {
     type: "password",
@@ -65,9 +77,8 @@ function showSignIn(problem) {
 }
 
 function signOut() {
-  if (drafts.isAnyDirty() && !confirm("Sign out and discard your unpublished changes?")) return;
-  drafts.clear();
-  api.token.clear();
+  if (drafts.dirty().length > 0 && !confirm("Sign out and discard your unpublished changes?"))
+    return;
   showSignIn();
 }
 
@@ -106,44 +117,44 @@ function layFrame(me) {
   return { me, nav, outlet };
 }
 
-async function route() {
+function route() {
   if (!frame) return;
   view.abort();
   view = new AbortController();
   document.querySelector("dialog")?.close();
   const { me, nav, outlet } = frame;
-  // Each view has an element of its own, so one that finishes late draws on nothing visible.
-  const main = h("div.stack");
-  outlet.replaceChildren(main);
+  const [address, search] = location.hash.slice(2).split("?");
+  const [section, ...parts] = (address || "apps").split("/").map(decode);
+  const query = Object.fromEntries(new URLSearchParams(search));
+  const current = href(section === "pages" ? [section, parts[0]] : [section]);
+  for (const item of nav.querySelectorAll("a"))
+    item.ariaCurrent = item.hash === current ? "page" : null;
+  const title = section === "apps" && parts.slice(0, 2).join("/");
+  document.title = `${title || nav.querySelector("[aria-current]")?.textContent || "Not found"} · zabra`;
+  const open = { apps: parts.length >= 2 ? environmentView : appsView, pages: screenView };
+  const { signal } = view;
+  show(outlet, signal, (main, wake) => {
+    const context = { main, me, query, signal, wake };
+    return (Object.hasOwn(open, section) && open[section](context, ...parts)) || noSuchPage;
+  });
   outlet.focus({ preventScroll: true });
   scrollTo(0, 0);
+}
+
+function decode(part) {
   try {
-    const [address, search] = location.hash.slice(2).split("?");
-    const [section, ...parts] = (address || "apps").split("/").map(decodeURIComponent);
-    const context = {
-      main,
-      me,
-      signal: view.signal,
-      query: Object.fromEntries(new URLSearchParams(search)),
-    };
-    const current = href(section === "pages" ? [section, parts[0]] : [section]);
-    for (const item of nav.querySelectorAll("a"))
-      item.ariaCurrent = item.hash === current ? "page" : null;
-    const title = section === "apps" && parts.slice(0, 2).join("/");
-    document.title = `${title || nav.querySelector("[aria-current]")?.textContent || "Not found"} · zabra`;
-    if (section === "apps" && parts.length >= 2) await showEnvironment(context, ...parts);
-    else if (section === "apps") await showApps(context);
-    else if (section === "pages") await showScreen(context, parts[0]);
-    else throw new Error("There is no such page.");
-  } catch (error) {
-    const back = h("a", { href: "#/" }, "Back to the configuration");
-    fill(main, card(null, empty("This cannot be shown", error.message, back)));
+    return decodeURIComponent(part);
+  } catch {
+    return part;
   }
 }
 
+function noSuchPage() {
+  throw Object.assign(new Error("There is no such page."), { status: 404 });
+}
+
 addEventListener("hashchange", route);
-// Drafts are kept, so that signing in again loses no text.
 addEventListener("unauthorized", ({ detail }) => frame && showSignIn(detail.message));
-addEventListener("beforeunload", (event) => drafts.isAnyDirty() && event.preventDefault());
+addEventListener("beforeunload", (event) => drafts.dirty().length > 0 && event.preventDefault());
 if (localStorage.getItem(THEME)) root.dataset.theme = localStorage.getItem(THEME);
 start();

@@ -1,13 +1,14 @@
-"""An ensemble, its service and a headless Chromium, all on loopback."""
+"""An ensemble, its service and a headless browser, all on loopback."""
 
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,6 +50,41 @@ def free_ports(count: int) -> int:
     raise AssertionError("no free ports")
 
 
+@contextmanager
+def frozen(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def chromium() -> webdriver.Remote:
+    options = webdriver.ChromeOptions()
+    options.enable_bidi = True
+    options.add_argument("--headless")
+    options.add_argument("--disable-dev-shm-usage")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    return webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver")))
+
+
+def firefox() -> webdriver.Remote:
+    options = webdriver.FirefoxOptions()
+    options.enable_bidi = True
+    options.binary_location = program("firefox-esr")
+    options.add_argument("-headless")
+    options.set_preference("network.dns.disabled", True)
+    return webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver")))
+
+
+def program(name: str) -> str:
+    path = shutil.which(name)
+    assert path, f"{name} is not installed"
+    return path
+
+
 class Ensemble:
     """`zabra dev`, and commands aimed at it."""
 
@@ -58,15 +94,29 @@ class Ensemble:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("ZABRA_")}
         self.env["ZABRA_SERVER"] = ",".join(f"127.0.0.1:{port + n}" for n in range(3))
         self.env["ZABRA_CONNECT_TIMEOUT"] = f"{PATIENCE}s"
-        self.url = self.serve("dev", "--port", str(port), "--data", "data", "--http")
+        self.url, self.servers = self.serve("dev", "--port", str(port), "--data", "data", "--http")
+        self.service = self.servers
         self.env["ZABRA_CONFIG_KEY_FILE"] = "data/config.key"
 
-    def serve(self, *arguments: str) -> str:
+    def serve(self, *arguments: str, port: int = 0) -> tuple[str, subprocess.Popen[bytes]]:
         """Starts a command whose last flag takes an address, and waits until it is ready."""
-        address = f"127.0.0.1:{free_ports(1)}"
-        output = self.start(*arguments, address).stdout
-        assert output and output.readline(), "it did not start"
-        return f"http://{address}"
+        address = f"127.0.0.1:{port or free_ports(1)}"
+        process = self.start(*arguments, address)
+        assert process.stdout and process.stdout.readline(), "it did not start"
+        return f"http://{address}", process
+
+    def lock(self) -> None:
+        """Turns access control on, and goes on with a service in a process of its own."""
+        self.env["ZABRA_LOGIN"] = self.token("root", "--admin")
+        self.url, self.service = self.serve("config", "serve", "--listen")
+
+    @contextmanager
+    def service_stopped(self) -> Iterator[None]:
+        self.service.kill()
+        self.service.wait()
+        yield
+        port = int(self.url.rsplit(":", 1)[1])
+        _, self.service = self.serve("config", "serve", "--listen", port=port)
 
     def start(self, *arguments: str) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
@@ -82,6 +132,12 @@ class Ensemble:
         )
         return output.decode()
 
+    def shell(self, *lines: str) -> None:
+        script = "".join(f"{line}\n" for line in lines).encode()
+        subprocess.check_output(
+            [self.binary, "shell"], env=self.env, input=script, timeout=PATIENCE
+        )
+
     def publish(self, target: str, content: str, comment: str = "") -> None:
         (self.directory / "upload").write_bytes(content.encode())
         self.run("config", "publish", target, "upload", "--comment", comment)
@@ -93,24 +149,29 @@ class Ensemble:
 class Browser:
     """Finds things by the words that a user sees, within the open dialog if there is one."""
 
-    def __init__(self, stack: ExitStack) -> None:
-        options = webdriver.ChromeOptions()
-        options.add_argument("--headless")
-        options.add_argument("--disable-dev-shm-usage")
-        options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        if os.geteuid() == 0:
-            options.add_argument("--no-sandbox")
-        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-        service = webdriver.ChromeService(shutil.which("chromedriver") or "chromedriver")
-        self.driver = stack.enter_context(webdriver.Chrome(options, service))
-        self.resize(1280, 800)
+    def __init__(self, stack: ExitStack, name: str, width: int) -> None:
+        self.driver = stack.enter_context({"chromium": chromium, "firefox": firefox}[name]())
+        self.errors: list[object] = []
+        self.driver.script.add_javascript_error_handler(self.errors.append)
+        self.width = width
+        self.resize(width)
 
-    def resize(self, width: int, height: int) -> None:
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    def resize(self, width: int) -> None:
+        context, size = self.driver.current_window_handle, {"width": width, "height": 800}
+        self.driver.browsing_context.set_viewport(context=context, viewport=size)
+
+    def run(self, script: str, *arguments: object) -> object:
+        return self.driver.execute_script(script, *arguments)
 
     def go(self, address: str) -> None:
-        self.driver.execute_script("location.hash = arguments[0]", address)
+        self.run("location.hash = arguments[0]", address)
+
+    def editor_holds(self, text: str) -> None:
+        script = "return document.querySelector('textarea')?.value"
+        eventually(f"{text!r} in the editor", lambda: self.run(script) == text)
+
+    def lacks(self, selector: str) -> None:
+        eventually(f"{selector} to go", lambda: not self.all(selector))
 
     def all(self, selector: str) -> list[WebElement]:
         return self.driver.find_elements(By.CSS_SELECTOR, selector)
@@ -130,10 +191,12 @@ class Browser:
     def act(self, xpath: str, action: Callable[[WebElement], None]) -> None:
         def attempt() -> bool:
             scope = "//dialog" if self.all("dialog[open]") else ""
-            element = self.driver.find_element(By.XPATH, scope + xpath)
-            if is_enabled := element.is_enabled():
-                action(element)
-            return is_enabled
+            for element in self.driver.find_elements(By.XPATH, scope + xpath):
+                if element.is_displayed() and element.is_enabled():
+                    self.run("arguments[0].scrollIntoView({block: 'center'})", element)
+                    action(element)
+                    return True
+            return False
 
         eventually(xpath, attempt)
 
@@ -144,9 +207,13 @@ class Browser:
 
     def fill(self, label: str, text: str) -> None:
         """Replaces what a field holds, by typing."""
-        keys = (Keys.CONTROL, "a", Keys.NULL, text)
         xpath = f'//*[@aria-label="{label}" or parent::label[normalize-space()="{label}"]]'
-        self.act(xpath, lambda field: field.send_keys(*keys))
+
+        def retype(field: WebElement) -> None:
+            field.send_keys(Keys.CONTROL, "a")
+            field.send_keys(text)
+
+        self.act(xpath, retype)
 
     def press(self, *keys: str) -> None:
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()
@@ -160,4 +227,9 @@ class Browser:
 
     def sign_in(self, token: str) -> None:
         self.fill("Token", token + Keys.ENTER)
-        self.sees(f"Signed in as {token.split(':')[0]}")
+        script = "return document.querySelector('.account b')?.textContent"
+        eventually("the sign-in", lambda: self.run(script) == token.split(":")[0])
+
+    def become(self, token: str) -> None:
+        self.click("Sign out")
+        self.sign_in(token)

@@ -29,9 +29,10 @@ pub fn routes(transport: impl Transport, servers: &str) -> Router {
     let assets = assets! {
         "text/css": "base.css", "views.css";
         "image/svg+xml": "logo.svg";
-        "text/javascript": "api.js", "apps.js", "compare.js", "diff.js", "dom.js", "draft.js",
-            "editor.js", "environment.js", "files.js", "history.js", "main.js", "release.js",
-            "rollout.js", "screen.js";
+        "text/javascript": "api.js", "apps.js", "compare.js", "conflict.js", "dialog.js",
+            "diff.js", "dom.js", "draft.js", "editor.js", "environment.js", "files.js",
+            "history.js", "live.js", "main.js", "manage.js", "proposals.js", "release.js",
+            "rollout.js", "screen.js", "upload.js";
     };
     let front = ("/", "text/html", include_str!("../assets/index.html"));
     let pages = pages::routes(Arc::new(transport), servers);

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use zabra_config::service::Caller;
-use zabra_core::{Acl, Client, ClientBuilder, Error, Permissions, path};
+use zabra_core::{Acl, Client, ClientBuilder, Error, Permissions, Stat, path};
 
-use crate::pages::{MAX_ROWS, Result, unless_hidden};
+use crate::pages::{Result, unless_hidden};
 
 /// A token's requests share one session for this long.
 const SESSION_LIFE: Duration = Duration::from_secs(60);
@@ -25,7 +25,14 @@ impl Readers {
         Self { builder, clients: Mutex::default() }
     }
 
-    pub fn of(self: &Arc<Self>, caller: &Caller) -> Result<Reader> {
+    /// A reader that sees every write made before this call.
+    pub async fn of(self: &Arc<Self>, caller: &Caller) -> Result<Reader> {
+        let reader = self.log_in(caller)?;
+        reader.client.sync().await?;
+        Ok(reader)
+    }
+
+    fn log_in(self: &Arc<Self>, caller: &Caller) -> Result<Reader> {
         let login = caller.login().map(|(user, password)| (user.to_owned(), password.to_owned()));
         let user = login.as_ref().map(|(user, _)| user.as_str().into());
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
@@ -48,15 +55,18 @@ impl Readers {
 
 pub struct Reader {
     /// Logged in with the token. It also has this process's address and certificate, so check
-    /// [`may_read`](Self::may_read) before showing what it reads.
+    /// [`stat`](Self::stat) before showing what it reads.
     pub client: Client,
     user: Option<Arc<str>>,
 }
 
 impl Reader {
-    /// Whether the node exists, and its ACL lets everyone or the token's holder read it. The
-    /// request is issued at once.
-    pub fn may_read(&self, path: &str) -> impl Future<Output = zabra_core::Result<bool>> + use<> {
+    /// The node's metadata, if it exists and its ACL lets everyone or the token's holder read it.
+    /// The request is issued at once.
+    pub fn stat(
+        &self,
+        path: &str,
+    ) -> impl Future<Output = zabra_core::Result<Option<Stat>>> + use<> {
         let (acl, user) = (self.client.acl(path), self.user.clone());
         async move {
             let admits = |Acl { identity, permissions, .. }: &Acl| {
@@ -66,32 +76,36 @@ impl Reader {
                 permissions.intersects(Permissions::READ)
                     && (is_holder || identity.scheme == "world")
             };
-            Ok(unless_hidden(acl.await)?.is_some_and(|(acl, _)| acl.iter().any(admits)))
+            let found = unless_hidden(acl.await)?;
+            Ok(found.filter(|(acl, _)| acl.iter().any(admits)).map(|(_, stat)| stat))
         }
     }
 
     /// Fails unless the node may be read or does not exist.
     pub async fn require(&self, path: &str) -> Result<()> {
-        if self.may_read(path).await? || self.client.exists(path).await?.is_none() {
+        if self.stat(path).await?.is_some() || self.client.exists(path).await?.is_none() {
             return Ok(());
         }
         Err(Error::Denied { path: path.to_owned() }.into())
     }
 
-    /// Those of the first [`MAX_ROWS`] of `items` whose child of `parent` may be read.
-    pub async fn readable<'a, T: Sync>(
-        &self,
-        parent: &str,
-        items: &'a [T],
-        name: fn(&T) -> &str,
-    ) -> Result<Vec<&'a T>> {
-        let mut checks = Vec::new();
-        for item in items.iter().take(MAX_ROWS) {
-            checks.push((item, self.may_read(&path::join(parent, name(item)))));
+    /// As much of `path` as listings could tell the token: up to the first node that it may not read.
+    pub async fn visible_part(&self, path: &str) -> Result<String> {
+        let mut visible = path;
+        for node in std::iter::successors(Some(path), |node| path::parent(node)) {
+            if self.stat(node).await?.is_none() {
+                visible = node;
+            }
         }
+        Ok(visible.to_owned())
+    }
+
+    /// Those of `items` whose node may be read.
+    pub async fn readable<T>(&self, items: Vec<T>, path: fn(&T) -> &str) -> Result<Vec<T>> {
+        let checks: Vec<_> = items.iter().map(|item| self.stat(path(item))).collect();
         let mut readable = Vec::new();
-        for (item, check) in checks {
-            readable.extend(check.await?.then_some(item));
+        for (item, check) in items.into_iter().zip(checks) {
+            readable.extend(check.await?.map(|_| item));
         }
         Ok(readable)
     }

@@ -1,6 +1,27 @@
 //! What a read-only page shows. It is all text, which the console lays out.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+pub const MAX_ROWS: usize = 200;
+
+/// Which screen of a page is wanted.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Place {
+    /// A path or a name; empty for the page's first screen.
+    pub subject: String,
+    /// What the names in its listing must contain.
+    pub filter: String,
+    /// The listing starts after this position, or ends before it.
+    pub after: Option<u64>,
+    pub before: Option<u64>,
+}
+
+impl Place {
+    pub fn matches(&self, name: &str) -> bool {
+        self.filter.is_empty() || name.to_lowercase().contains(&self.filter.to_lowercase())
+    }
+}
 
 /// One screen of a page.
 #[derive(Debug, Serialize)]
@@ -8,6 +29,7 @@ use serde::Serialize;
 pub struct Screen {
     title: String,
     trail: Vec<Cell>,
+    has_filter: bool,
     blocks: Vec<Block>,
 }
 
@@ -16,14 +38,14 @@ pub struct Screen {
 enum Block {
     Facts { facts: Vec<(&'static str, Cell)> },
     Table { title: String, columns: &'static [&'static str], rows: Vec<Vec<Cell>> },
-    Text { title: &'static str, text: String },
-    Note { note: Cell },
+    Value { title: &'static str, text: String, path: String },
+    Note { parts: Vec<Cell> },
     Empty { title: &'static str, advice: &'static str, command: &'static str },
 }
 
 impl Screen {
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), trail: Vec::new(), blocks: Vec::new() }
+        Self { title: title.into(), trail: Vec::new(), has_filter: false, blocks: Vec::new() }
     }
 
     /// Links to the screens above this one.
@@ -45,13 +67,55 @@ impl Screen {
         self.with(Block::Table { title: title.into(), columns, rows: rows.into_iter().collect() })
     }
 
-    /// Preformatted text.
-    pub fn text(self, title: &'static str, text: impl Into<String>) -> Self {
-        self.with(Block::Text { title, text: text.into() })
+    /// The part of `rows` that `place` asks for, and the ways to the rest.
+    pub fn listing(
+        self,
+        page: &'static str,
+        place: &Place,
+        columns: &'static [&'static str],
+        rows: Vec<Vec<Cell>>,
+    ) -> Self {
+        let count = rows.len();
+        let start = match (place.after, place.before) {
+            (Some(after), _) => (after as usize).saturating_add(1),
+            (_, before) => (before.unwrap_or(0) as usize).saturating_sub(MAX_ROWS),
+        };
+        let start = start.min(count.saturating_sub(1));
+        let end = count.min(start + MAX_ROWS);
+        let (first, last) =
+            ((start > 0).then_some(start as u64), (end < count).then(|| end as u64 - 1));
+        let screen = self.table("", columns, rows.into_iter().skip(start).take(MAX_ROWS));
+        screen.paging(page, place, first, last)
     }
 
-    pub fn note(self, note: Cell) -> Self {
-        self.with(Block::Note { note })
+    /// Offers a filter, and links to the rows before position `first` and after `last`.
+    pub fn paging(
+        mut self,
+        page: &'static str,
+        place: &Place,
+        first: Option<u64>,
+        last: Option<u64>,
+    ) -> Self {
+        self.has_filter = true;
+        let link = |text, before, after| {
+            let link = Some(Link { page, place: Place { before, after, ..place.clone() } });
+            Cell { link, ..Cell::text(text) }
+        };
+        let links = [
+            first.map(|_| link("First", None, None)),
+            first.map(|_| link("Earlier", first, None)),
+            last.map(|_| link("Later", None, last)),
+        ];
+        if first.or(last).is_none() { self } else { self.note(links.into_iter().flatten()) }
+    }
+
+    /// Some of the value at `path` as preformatted text, and a way to download all of it.
+    pub fn value(self, title: &'static str, text: String, path: &str) -> Self {
+        self.with(Block::Value { title, text, path: path.to_owned() })
+    }
+
+    pub fn note(self, parts: impl IntoIterator<Item = Cell>) -> Self {
+        self.with(Block::Note { parts: parts.into_iter().collect() })
     }
 
     /// Says that there is nothing to show, and which command would change that.
@@ -88,8 +152,7 @@ pub struct Cell {
 #[derive(Debug, Serialize)]
 struct Link {
     page: &'static str,
-    subject: String,
-    after: Option<u64>,
+    place: Place,
 }
 
 impl Cell {
@@ -107,11 +170,41 @@ impl Cell {
 
     /// Makes it a link to what `page` shows of `subject`.
     pub fn link(self, page: &'static str, subject: impl Into<String>) -> Self {
-        Self { link: Some(Link { page, subject: subject.into(), after: None }), ..self }
+        let place = Place { subject: subject.into(), ..Place::default() };
+        Self { link: Some(Link { page, place }), ..self }
     }
+}
 
-    /// Makes its link continue a listing from `cursor`.
-    pub fn after(self, cursor: u64) -> Self {
-        Self { link: self.link.map(|link| Link { after: Some(cursor), ..link }), ..self }
+/// Whether `bytes` are text with nothing in it that a page could not show.
+pub fn is_text(bytes: &[u8]) -> bool {
+    let is_hidden = |c: char| c.is_control() && !matches!(c, '\t' | '\r' | '\n');
+    str::from_utf8(bytes).is_ok_and(|text| !text.contains(is_hidden))
+}
+
+/// Up to `limit` of `bytes`, as text or else in hexadecimal.
+pub fn excerpt(bytes: &[u8], limit: usize) -> String {
+    let shown = &bytes[..bytes.len().min(limit)];
+    let text = match str::from_utf8(bytes) {
+        Ok(text) if is_text(bytes) => text[..text.floor_char_boundary(shown.len())].to_owned(),
+        _ => {
+            let line = |bytes: &[u8]| {
+                bytes.iter().map(|it| format!("{it:02x}")).collect::<Vec<_>>().join(" ")
+            };
+            shown.chunks(16).map(line).collect::<Vec<_>>().join("\n")
+        }
+    };
+    if shown.len() < bytes.len() { text + "…" } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_read_as_text_is_hexadecimal() {
+        assert_eq!(excerpt(b"\0\0\x01A", 9), "00 00 01 41");
+        assert_eq!(excerpt(b"\xff", 9), "ff");
+        assert_eq!(excerpt(b"a\tb\r\n", 9), "a\tb\r\n");
+        assert_eq!(excerpt("数据".as_bytes(), 4), "数…");
     }
 }

@@ -5,11 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::{join_all, select_ok};
 use serde_json::json;
 use tokio::net::TcpListener;
 use zabra_config::Keys;
 use zabra_config::service::{Service, Tls};
-use zabra_core::{ClientBuilder, Identity};
+use zabra_core::client::status;
+use zabra_core::transport::Transport;
+use zabra_core::{ClientBuilder, Identity, Status};
 
 use super::{Context, KEY_FILE_VARIABLE};
 use crate::connection::ClientArgs;
@@ -33,13 +36,34 @@ impl Serve {
     pub(super) async fn run(self, context: &Context, connection: &ClientArgs) -> Result<()> {
         let stop = until_signalled()?;
         let (listener, tls, url) = self.tls.listen(self.listen).await?;
+        let transport = connection.transport()?;
+        let servers = with_other_members(&transport, &connection.server).await;
         let service = Service::new(&context.client, context.keys.clone(), listener).await?;
-        let console = zabra_console::routes(connection.transport()?, &connection.server);
+        let console = zabra_console::routes(transport, &servers);
         let service = service.merge(console);
         context.output.print(format!("serving configuration on {url}"), json!({"url": url}))?;
         tls.map(Tls::from).into_iter().fold(service, Service::tls).run(stop).await;
         Ok(())
     }
+}
+
+/// `given`, and the addresses at which the other members answer from here. The console keeps opening
+/// new clients, which could learn nothing once the one server that was given is gone.
+async fn with_other_members(transport: &dyn Transport, given: &str) -> String {
+    let mut addresses: Vec<_> = given.split(',').map(str::trim).collect();
+    let asked = addresses.iter().map(|address| Box::pin(status(transport, address)));
+    let Ok(known) = select_ok(asked).await.map(|(known, _)| known) else { return given.to_owned() };
+    let peers = |of: &Status| -> Vec<_> {
+        of.members.iter().map(|it| (it.id, it.client_address.clone())).collect()
+    };
+    let others = known.members.iter().filter_map(|member| member.client_address.as_deref());
+    let others: Vec<_> = others.filter(|address| !addresses.contains(address)).collect();
+    let answers = join_all(others.iter().map(|address| status(transport, address))).await;
+    for (address, answer) in others.into_iter().zip(answers) {
+        // From here the address may lead to another ensemble.
+        addresses.extend(answer.is_ok_and(|it| peers(&it) == peers(&known)).then_some(address));
+    }
+    addresses.join(",")
 }
 
 /// The service within `zabra dev`. It is the ensemble's superuser, so that it goes on working

@@ -1,97 +1,69 @@
-//! Who holds each lock, and who waits. Locks live anywhere, so the tree is searched for them.
+//! Who holds each lock, and who waits.
 
-use std::collections::VecDeque;
+use zabra_lock::{Contender, Held, Search};
 
-use zabra_core::path;
-use zabra_lock::{Contender, Mode, Mutex};
-
-use super::{MAX_ROWS, Place, Result, note_the_rest, unless_hidden};
+use super::Result;
 use crate::reader::Reader;
-use crate::screen::{Cell, Screen, Tone};
+use crate::screen::{Cell, MAX_ROWS, Place, Screen, Tone, excerpt};
 
-const MAX_SEARCHED_NODES: usize = 2000;
-const MAX_LOCKS: usize = 50;
-/// These hold many nodes, and no lock of the user's.
-const PASSED_OVER: [&str; 4] = ["/zabra/config", "/zabra/id", "/zabra/naming", "/zabra/queue"];
+const COLUMNS: &[&str] = &["Fencing token", "State", "Who", "Label", "Mode", "Session"];
+const MAX_LABEL_BYTES: usize = 200;
+const HIDDEN: &str = "this token may not read all of it";
 
-pub async fn show(reader: Reader, place: Place) -> Result<Screen> {
+pub async fn show(reader: &Reader, place: &Place) -> Result<Screen> {
     let (root, mut screen) = match place.subject.as_str() {
         "" | "/" => ("/", Screen::new("Locks")),
         root => (root, Screen::new(root).trail([Cell::text("Locks").link("locks", "")])),
     };
-    let (paths, is_complete) = search(&reader, root).await?;
+    reader.require(root).await?;
+    let Search { locks, skipped, .. } = zabra_lock::search(&reader.client, root).await?;
+    let mut unsearched = Vec::new();
+    for skipped in skipped.into_iter().take(MAX_ROWS) {
+        let seen = reader.visible_part(&skipped.path).await?;
+        let reason = if seen == skipped.path { skipped.reason } else { HIDDEN };
+        unsearched.push((seen, reason));
+    }
     let mut is_any_shown = false;
-    for path in paths {
-        let contenders = match Mutex::new(&reader.client, &path).contenders().await {
-            Err(zabra_lock::Error::Client(error)) => unless_hidden(Err(error))?,
-            contenders => Some(contenders?),
-        };
-        let contenders = contenders.unwrap_or_default();
-        let shown = reader.readable(&path, &contenders, |one| path::name(&one.path)).await?;
-        if shown.is_empty() {
-            continue;
+    for Held { path, mut contenders, .. } in locks {
+        let rest = contenders.drain(contenders.len().min(MAX_ROWS)..).count();
+        let (count, seen) = (contenders.len(), reader.visible_part(&path).await?);
+        let shown = reader.readable(contenders, |one| &one.path).await?;
+        let is_visible = seen == path && reader.stat(&path).await?.is_some();
+        if !is_visible || shown.len() < count {
+            unsearched.push((seen, HIDDEN));
         }
-        is_any_shown = true;
-        let columns = &["State", "Label", "Mode", "Fencing token", "Session"];
-        screen = screen.table(path, columns, shown.into_iter().map(row));
-        screen = note_the_rest(screen, contenders.len());
+        if is_visible && !shown.is_empty() {
+            is_any_shown = true;
+            screen = screen.table(path, COLUMNS, shown.iter().map(row));
+            if rest > 0 {
+                screen = screen.note([Cell::text(format!("{rest} more are in line."))]);
+            }
+        }
     }
-    if !is_any_shown {
-        let advice = "Locks, semaphores and elections show here while someone holds one.";
+    unsearched.sort_unstable();
+    unsearched.dedup();
+    let advice = "Locks, semaphores and elections show here while someone holds one.";
+    if unsearched.is_empty() && !is_any_shown {
         screen = screen.empty("No lock is held", advice, "zabra lock /locks/demo -- sleep 60");
-    }
-    if !is_complete {
-        let note = "Only a part of the tree was searched. Open a node to search below it.";
-        screen = screen.note(Cell::text(note).link("tree", root));
+    } else if !unsearched.is_empty() {
+        let row = |(path, reason): (String, _)| {
+            vec![Cell::code(&path).link("tree", path), Cell::text(reason)]
+        };
+        screen = screen.table("Not searched", &["Path", "Why"], unsearched.into_iter().map(row));
     }
     Ok(screen)
 }
 
-/// The paths that have contenders, shallowest first, and whether every node was looked at.
-async fn search(reader: &Reader, root: &str) -> Result<(Vec<String>, bool)> {
-    let visit = |path: String| {
-        (reader.client.list(&path).limit(MAX_ROWS as u32).send(), reader.may_read(&path), path)
-    };
-    let mut listings = VecDeque::from([visit(root.to_owned())]);
-    let (mut locks, mut searched, mut is_complete) = (Vec::new(), 1, true);
-    while let Some((listing, may_read, parent)) = listings.pop_front() {
-        let (Some(page), true) = (unless_hidden(listing.await)?, may_read.await?) else { continue };
-        let (contenders, others): (Vec<_>, Vec<_>) =
-            page.children.iter().partition(|child| Mode::of_node(&child.name).is_some());
-        is_complete &= !page.has_more || others.is_empty();
-        for path in others.iter().map(|child| path::join(&parent, &child.name)) {
-            if searched == MAX_SEARCHED_NODES {
-                is_complete = false;
-            } else if !PASSED_OVER.contains(&path.as_str()) {
-                searched += 1;
-                listings.push_back(visit(path));
-            }
-        }
-        if !contenders.is_empty() {
-            if locks.len() == MAX_LOCKS {
-                return Ok((locks, false));
-            }
-            locks.push(parent);
-        }
-    }
-    Ok((locks, is_complete))
-}
-
 fn row(contender: &Contender) -> Vec<Cell> {
-    let mode = match contender.mode {
-        Mode::Shared => "shared".to_owned(),
-        Mode::Permit(permits) => format!("1 of {permits} permits"),
-        _ => "exclusive".to_owned(),
-    };
-    let label: String = String::from_utf8_lossy(&contender.label).chars().take(200).collect();
     vec![
+        Cell::code(contender.token).link("tree", &contender.path),
         match contender.is_holder {
             true => Cell::badge("holds", Tone::Good),
             false => Cell::badge("waits", Tone::Plain),
         },
-        Cell::text(label),
-        Cell::text(mode),
-        Cell::code(contender.token).link("tree", &contender.path),
+        contender.process.as_ref().map(Cell::text).unwrap_or_default(),
+        Cell::text(excerpt(&contender.label, MAX_LABEL_BYTES)),
+        Cell::text(contender.mode),
         contender.session.map(Cell::code).unwrap_or_default(),
     ]
 }

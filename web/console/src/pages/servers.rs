@@ -1,4 +1,4 @@
-//! Each server's role and lag.
+//! The members, with each one's role and lag.
 
 use futures_util::future::join_all;
 use zabra_core::client::status;
@@ -12,17 +12,27 @@ pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
     let given: Vec<_> = addresses.split(',').map(str::trim).collect();
     let answers = join_all(given.iter().copied().map(ask)).await;
     let mut statuses: Vec<Status> = answers.into_iter().flatten().collect();
-    let members = statuses.first().map(|status| status.members.clone()).unwrap_or_default();
+    let members = newest_members(&statuses);
     let unheard = members.iter().filter(|member| statuses.iter().all(|it| it.id != member.id));
     let others = unheard.filter_map(|member| member.client_address.as_deref());
     let others: Vec<_> = others.filter(|address| !given.contains(address)).map(ask).collect();
     statuses.extend(join_all(others).await.into_iter().flatten());
 
+    let members = newest_members(&statuses);
     let serving = || statuses.iter().filter(|status| status.is_serving);
     let leader = serving().filter(|status| status.role == Role::Leading).max_by_key(|it| it.epoch);
     let screen = match leader.or(serving().next()) {
         Some(best) => Screen::new("Servers").facts([
             ("Serving", Cell::text(format!("{} of {}", serving().count(), members.len()))),
+            (
+                "Version",
+                match best.is_upgrade_unfinished() {
+                    true => {
+                        Cell::badge(format!("{}, upgrade unfinished", best.version), Tone::Warning)
+                    }
+                    false => Cell::text(best.version),
+                },
+            ),
             ("Epoch", Cell::text(best.epoch)),
             ("Nodes", Cell::text(best.nodes)),
             ("Bytes of data", Cell::text(best.data_bytes)),
@@ -33,10 +43,25 @@ pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
             Screen::new("Servers").empty("No server is serving", advice, "zabra status")
         }
     };
-    let columns =
-        &["Server", "Address", "Role", "Lag in writes", "Last write", "Clients", "Watches"];
+    let columns = &[
+        "Server",
+        "Address",
+        "Membership",
+        "Role",
+        "Lag in writes",
+        "Last write",
+        "Clients",
+        "Watches",
+    ];
     let status_of = |member: &Member| statuses.iter().find(|status| status.id == member.id);
     screen.table("", columns, members.iter().map(|member| row(member, status_of(member), leader)))
+}
+
+/// A server that lags, or was removed, has an older list.
+fn newest_members(statuses: &[Status]) -> Vec<Member> {
+    let newest =
+        statuses.iter().max_by_key(|it| (it.is_serving, it.epoch, it.role == Role::Leading));
+    newest.map(|status| status.members.clone()).unwrap_or_default()
 }
 
 fn row(member: &Member, status: Option<&Status>, leader: Option<&Status>) -> Vec<Cell> {
@@ -62,7 +87,14 @@ fn row(member: &Member, status: Option<&Status>, leader: Option<&Status>) -> Vec
             _ => Cell::default(),
         }),
     };
-    [Cell::text(member.id), address].into_iter().chain(rest).collect()
+    let membership = match (member.change, member.catch_up_percent) {
+        (Some(change), Some(percent)) => {
+            Cell::badge(format!("{change}, {percent}% caught up"), Tone::Warning)
+        }
+        (Some(change), None) => Cell::badge(change, Tone::Warning),
+        (None, _) => Cell::text(if member.is_voter { "voter" } else { "observer" }),
+    };
+    [Cell::text(member.id), address, membership].into_iter().chain(rest).collect()
 }
 
 /// The leader's record of a server is of the same moment as its own last write.

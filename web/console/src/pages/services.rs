@@ -1,64 +1,73 @@
 //! The registered services, and the instances of one.
 
 use futures_util::future::try_join_all;
-use zabra_core::{Client, path};
-use zabra_naming::{Error, Listed, Service, State};
+use zabra_naming::{Listed, SERVICES_ROOT, Service, State};
 
-use super::{Place, Result, note_the_rest};
+use super::{Result, examine, failed_row};
 use crate::reader::Reader;
-use crate::screen::{Cell, Screen, Tone};
+use crate::screen::{Cell, Place, Screen, Tone};
 
-const SERVICES: &str = "/zabra/naming/services";
+const COLUMNS: &[&str] = &["Service", "Health", "Up", "Registered"];
 const HOW_TO_REGISTER: &str = "zabra naming register orders 10.0.0.7:8080";
 
-pub async fn show(reader: Reader, place: Place) -> Result<Screen> {
-    reader.require(SERVICES).await?;
-    if place.subject.is_empty() { all(&reader).await } else { one(&reader, &place.subject).await }
+pub async fn show(reader: &Reader, place: &Place) -> Result<Screen> {
+    reader.require(SERVICES_ROOT).await?;
+    if place.subject.is_empty() { all(reader, place).await } else { one(reader, place).await }
 }
 
-async fn all(reader: &Reader) -> Result<Screen> {
-    let names = zabra_naming::services(&reader.client).await?;
-    let mut summaries = Vec::new();
-    for name in reader.readable(SERVICES, &names, String::as_str).await? {
-        summaries.push(summary(&reader.client, name));
+async fn all(reader: &Reader, place: &Place) -> Result<Screen> {
+    let (mut names, screen) =
+        (zabra_naming::services(&reader.client).await?, Screen::new("Services"));
+    if names.is_empty() {
+        return Ok(screen.empty(
+            "No services yet",
+            "Register an instance to list it.",
+            HOW_TO_REGISTER,
+        ));
     }
-    let rows: Vec<_> = try_join_all(summaries).await?.into_iter().flatten().collect();
-    let screen = Screen::new("Services");
-    let screen = match rows.is_empty() {
-        true => {
-            screen.empty("No services yet", "Register an instance to list it.", HOW_TO_REGISTER)
-        }
-        false => screen.table("", &["Service", "Health", "Up", "Registered"], rows),
-    };
-    Ok(note_the_rest(screen, names.len()))
+    let screen = examine(screen, &mut names, place);
+    let rows = try_join_all(names.iter().map(|name| summary(reader, name))).await?;
+    let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+    rows.sort_by_key(|(rank, _)| *rank);
+    Ok(screen.listing("services", place, COLUMNS, rows.into_iter().map(|(_, row)| row).collect()))
 }
 
-async fn summary(client: &Client, name: &str) -> Result<Option<Vec<Cell>>> {
-    let listed = match Service::new(client, name).list().await {
-        Err(Error::BadName { .. }) => return Ok(None),
+/// A service's row and its rank, lowest for the worst; `None` if it may not be read.
+async fn summary(reader: &Reader, name: &str) -> Result<Option<(u8, Vec<Cell>)>> {
+    let service = Service::new(&reader.client, name);
+    if let Ok(path) = service.path()
+        && reader.stat(&path).await?.is_none()
+    {
+        return Ok(None);
+    }
+    let listed = match service.list().await {
+        Err(error) if !error.is_transient() => {
+            return Ok(Some((0, failed_row(name, error, COLUMNS.len()))));
+        }
         listed => listed?,
     };
     let up = listed.iter().filter(|one| one.state == State::Up).count();
-    let health = match up {
-        0 => Cell::badge("none up", Tone::Bad),
-        _ if up < listed.len() => Cell::badge("some up", Tone::Warning),
-        _ => Cell::badge("all up", Tone::Good),
+    let (rank, health) = match up {
+        0 => (0, Cell::badge("none up", Tone::Bad)),
+        _ if up < listed.len() => (1, Cell::badge("some up", Tone::Warning)),
+        _ => (2, Cell::badge("all up", Tone::Good)),
     };
     let name = Cell::text(name).link("services", name);
-    Ok(Some(vec![name, health, Cell::text(up), Cell::text(listed.len())]))
+    Ok(Some((rank, vec![name, health, Cell::text(up), Cell::text(listed.len())])))
 }
 
-async fn one(reader: &Reader, name: &str) -> Result<Screen> {
-    let path = path::join(SERVICES, name);
-    reader.require(&path).await?;
-    let listed = Service::new(&reader.client, name).list().await?;
-    let shown = reader.readable(&path, &listed, |one| &one.instance.address).await?;
-    let screen = Screen::new(name).trail([Cell::text("Services").link("services", "")]);
-    if shown.is_empty() {
+async fn one(reader: &Reader, place: &Place) -> Result<Screen> {
+    let service = Service::new(&reader.client, &place.subject);
+    reader.require(&service.path()?).await?;
+    let mut listed = reader.readable(service.list().await?, |one| &one.path).await?;
+    let screen = Screen::new(&place.subject).trail([Cell::text("Services").link("services", "")]);
+    if listed.is_empty() {
         return Ok(screen.empty("No instances", "Register one to list it.", HOW_TO_REGISTER));
     }
+    listed.retain(|one| place.matches(&one.instance.address));
+    listed.sort_by_key(|one| (one.state == State::Up, one.state == State::Draining));
     let columns = &["Address", "State", "Weight", "Zone", "Version", "Kept by", "Metadata"];
-    Ok(note_the_rest(screen.table("", columns, shown.into_iter().map(row)), listed.len()))
+    Ok(screen.listing("services", place, columns, listed.iter().map(row).collect()))
 }
 
 fn row(Listed { instance, state, is_permanent, .. }: &Listed) -> Vec<Cell> {
