@@ -50,6 +50,7 @@ subcommands! {
     Backup(commands::backup::Backup),
     Restore(commands::backup::Restore),
     Import(commands::import::Import),
+    Export(commands::import::Export),
     Inspect(commands::inspect::Inspect),
     Bench(commands::bench::Bench),
     Completions(commands::completions::Completions),
