@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import editing
-import ensemble
+import ensemble_pages
 import publishing
 import team
 from stage import Browser, Ensemble
@@ -20,7 +20,7 @@ def main() -> None:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         zabra, browser = Ensemble(stack, Path(binary), directory), Browser(stack, name, int(width))
-        for step in publishing.STEPS + editing.STEPS + team.STEPS + ensemble.STEPS:
+        for step in publishing.STEPS + editing.STEPS + team.STEPS + ensemble_pages.STEPS:
             try:
                 step(zabra, browser)
             except Exception:

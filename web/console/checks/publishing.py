@@ -238,7 +238,7 @@ def a_token_sees_only_what_it_may_read(zabra: Ensemble, browser: Browser) -> Non
     for address, shown in [
         ("#/pages/tree?subject=/admins", 'access to "/admins" is denied'),
         ("#/pages/tree?subject=/hosts", 'access to "/hosts" is denied'),
-        ("#/pages/queues", "Dead letters"),
+        ("#/pages/queues", MARKUP),
         ("#/pages/locks", "Not searched"),
         ("#/pages/tree?subject=/zabra/config/access", "show under Configuration"),
         ("#/pages/services", "all up"),

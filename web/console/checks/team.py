@@ -78,7 +78,7 @@ def deleting_names_the_instances_that_still_read(zabra: Ensemble, browser: Brows
 
 
 STEPS = [
-    a_promotion_to_a_protected_environment_takes_two,
     a_rejected_canary_of_default_is_blamed_on_default,
+    a_promotion_to_a_protected_environment_takes_two,
     deleting_names_the_instances_that_still_read,
 ]
