@@ -6,7 +6,7 @@ from typing import Any
 
 from kazoo.client import KazooClient
 from kazoo.security import make_digest_acl
-from visitors import Credentials, kazoo_client, run
+from real_clients import Credentials, kazoo_client, run
 from zk_cluster import SUPER_LOGIN, CheckError, Cluster, command_line
 
 SUPERUSER = Credentials({"auth_data": [("digest", SUPER_LOGIN)]})
@@ -44,13 +44,13 @@ def main() -> None:
             target = Cluster(None, size)
             for server in target.servers:
                 run(args.zabra, "export", backup, "--zk-data-dir", server.home / "data")
-            with target, kazoo_client(target.hosts, SUPERUSER) as visitor:
-                if (found := tree(visitor)) != expected:
+            with target, kazoo_client(target.hosts, SUPERUSER) as reader:
+                if (found := tree(reader)) != expected:
                     raise CheckError(f"zabra had {expected}\nZooKeeper has {found}")
-                item, stat = visitor.create("/app/queue/item-", sequence=True, include_data=True)
+                item, stat = reader.create("/app/queue/item-", sequence=True, include_data=True)
                 if not item.endswith("-0000000003") or stat.czxid <= last:
                     raise CheckError(f"the next item is {item}, at {stat.czxid:#x}")
-                version = ".".join(map(str, visitor.server_version()))
+                version = ".".join(map(str, reader.server_version()))
                 print(f"ZooKeeper {version} has the same {len(found)} nodes", flush=True)
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kazoo.security import make_acl
-from visitors import Credentials, Visitors, kazoo_client, run, visitors
+from real_clients import Credentials, Clients, kazoo_client, run, start_clients
 from zk_cluster import HOST, Cluster, command_line, eventually, free_ports
 
 REALM = "ZABRA.TEST"
@@ -74,7 +74,7 @@ def ticket(root: Path, name: str, service: str = "zookeeper") -> Credentials:
     return Credentials(kazoo, java, {"KRB5CCNAME": cache})
 
 
-def check(zabra: Path, root: Path, clients: Visitors) -> None:
+def check(zabra: Path, root: Path, clients: Clients) -> None:
     ann, kafka = ticket(root, "Ann"), ticket(root, "Kafka")
     base = {
         "java.security.auth.login.config": str(root / "jaas.conf"),
@@ -117,7 +117,7 @@ def main() -> None:
             )
         )
         flag = f"-Djava.security.krb5.conf={root}/krb5.conf"
-        with kdc(root), visitors(root / "jaas.conf", flag) as clients:
+        with kdc(root), start_clients(root / "jaas.conf", flag) as clients:
             check(zabra, root, clients)
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from kazoo.security import make_acl
-from visitors import Credentials, Visitors, kazoo_client, require_no_secret, run, visitors
+from real_clients import Credentials, Clients, kazoo_client, require_no_secret, run, start_clients
 from zk_cluster import HOST, CheckError, Cluster, Server, command_line, eventually, free_ports
 
 STORE_PASSWORD = "store-s3cret"
@@ -100,7 +100,7 @@ class Files:
         return store
 
 
-def certificates_from_init(files: Files, clients: Visitors) -> None:
+def certificates_from_init(files: Files, clients: Clients) -> None:
     """TLS on the ordinary port, with the files as `zabra init` wrote them."""
     home, zabra = files.root / "ensemble/server-1", files.zabra
     command = [str(zabra), "server", f"--config={home}/zabra.toml", "--require-client-cert=true"]
@@ -132,7 +132,7 @@ def certificates_from_init(files: Files, clients: Visitors) -> None:
         server.stop(signal.SIGKILL)
 
 
-def stores_from_zoo_cfg(files: Files, clients: Visitors, jaas: Path) -> None:
+def stores_from_zoo_cfg(files: Files, clients: Clients, jaas: Path) -> None:
     """`sslQuorum` and `secureClientPort`, with another kind of store on each server."""
     kinds, ports = ["JKS", "PKCS12", "PEM"], free_ports(3)
     keys = [files.key_store(myid, kind, f"first-{kind}") for myid, kind in enumerate(kinds, 1)]
@@ -182,7 +182,7 @@ def shown(files: Files, port: int) -> str:
     return session[session.index(ssl.PEM_HEADER) : session.index("subject=")]
 
 
-def required_sasl(zabra: Path, clients: Visitors, jaas: Path) -> None:
+def required_sasl(zabra: Path, clients: Clients, jaas: Path) -> None:
     settings = {
         "authProvider.1": "org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
         "java.security.auth.login.config": str(jaas),
@@ -223,7 +223,7 @@ def main() -> None:
         ]
         jaas = root / "jaas.conf"
         jaas.write_text("\n".join(sections), encoding="utf-8")
-        with visitors(jaas) as clients:
+        with start_clients(jaas) as clients:
             files = Files(zabra, root)
             certificates_from_init(files, clients)
             print("TLS with the certificates of `zabra init`", flush=True)

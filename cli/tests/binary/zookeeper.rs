@@ -150,6 +150,10 @@ fn zoo_cfg_starts_an_ensemble_that_serves_only_with_a_majority() {
 fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
     for (settings, cause) in [
         ("secureClientPort=2281", "line 4: `secureClientPort` needs `ssl.keyStore.location`"),
+        (
+            "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
+            "no JAAS file",
+        ),
         ("zabra.timing.hartbeat=5ms", "hartbeat"),
         ("zabra.timing.heartbeat=soon", "write a time"),
         ("zabra.tls.require_client_cert=", "is empty"),
@@ -283,6 +287,17 @@ fn one_address_gets_no_more_than_its_share_of_connections() {
     server.process.wait_for_stderr("raise maxClientCnxns");
     drop(first);
     assert_ne!(Session::open(server.port, 60_000).id, 0);
+}
+
+#[test]
+fn callers_that_never_finish_give_way_to_a_real_one() {
+    let server = Server::alone("maxCnxns=3\nmaxClientCnxns=0");
+    let mut settled = Session::open(server.port, 60_000);
+    let mut stalled = [(); 3].map(|()| connect(server.port).unwrap());
+    stalled.iter_mut().for_each(|stream| stream.write_all(&[0]).unwrap());
+    server.process.wait_for_stderr("the port is full");
+    assert!(Session::greet(server.port, 0, 60_000, 0, &[0; 16]).is_some());
+    assert_eq!(settled.call(&get(1, "/")), Some(0));
 }
 
 #[test]

@@ -38,6 +38,9 @@ const LINGER: Duration = Duration::from_secs(1);
 /// Every TLS connection begins with it, and neither a packet nor a word of ZooKeeper's does.
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
+pub(super) const NO_CERTIFICATE: &str = "it showed no certificate, and one is required";
+pub(super) const UNKNOWN_CA: &str = "its certificate is from an unknown CA";
+
 pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
@@ -66,12 +69,8 @@ impl From<io::Error> for Refusal {
 fn describe(error: &rustls::Error) -> String {
     use CertificateError::{BadSignature, UnknownIssuer};
     match error {
-        rustls::Error::NoCertificatesPresented => {
-            "it showed no certificate, and one is required".to_owned()
-        }
-        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
-            "its certificate is from an unknown CA".to_owned()
-        }
+        rustls::Error::NoCertificatesPresented => NO_CERTIFICATE.to_owned(),
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => UNKNOWN_CA.to_owned(),
         rustls::Error::InvalidCertificate(cause) => format!("its certificate is bad: {cause}"),
         rustls::Error::AlertReceived(alert) => {
             format!("it broke off TLS ({alert:?}); it may not trust this server's certificate")
@@ -189,7 +188,12 @@ impl Door {
         let offered = start.client_hello().alpn();
         let is_native = offered.into_iter().flatten().any(|name| name.starts_with(b"zabra"));
         let tls = self.port.tls.last();
-        if is_native {
+        if is_native && self.is_tls_only {
+            // This port may be open to callers that the client port is not, on other terms.
+            return Err(Refusal::Because(
+                "native clients must use the client port, not the secure one",
+            ));
+        } else if is_native {
             let stream = self.finish(start, tls.accepting(self.port.callers).tcp, address).await?;
             return self.admit_native(stream, address, slot).await;
         }

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use quinn::crypto::HandshakeTokenKey;
-use quinn::{Endpoint, Incoming, ServerConfig};
+use quinn::{ConnectionError, Endpoint, Incoming, ServerConfig, TransportErrorCode};
+use rustls::AlertDescription::{self, CertificateRequired, DecryptError, UnknownCA};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use zabra_core::transport::{Connection, Handshake, Listener};
 
 use super::Refusals;
-use super::door::Door;
+use super::door::{Door, NO_CERTIFICATE, UNKNOWN_CA};
 use super::guests::Reception;
 use super::names::check_host;
 use super::tls::ServerTls;
@@ -93,7 +94,7 @@ impl Port {
         let is_truthful = |probe: &Probe| !probe.is_refused();
         let probe = probe.filter(is_truthful);
         let finished = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await?;
-        let connection = finished.map_err(|error| explain(&error))?;
+        let connection = finished.map_err(|error| refusal(&error))?;
         let probe = probe.filter(is_truthful);
         Ok(Box::new(QuicConnection::new(connection, probe, self.callers, self.certifies_names)))
     }
@@ -130,6 +131,19 @@ impl Port {
         } else {
             Some(incoming)
         }
+    }
+}
+
+/// Why a handshake over QUIC failed, in the words that one over TCP gets.
+fn refusal(error: &ConnectionError) -> io::Error {
+    let ConnectionError::TransportError(ours) = error else { return explain(error) };
+    let is = |alert: AlertDescription| ours.code == TransportErrorCode::crypto(alert.into());
+    if is(CertificateRequired) {
+        io::Error::new(ErrorKind::PermissionDenied, NO_CERTIFICATE)
+    } else if is(UnknownCA) || is(DecryptError) {
+        io::Error::new(ErrorKind::PermissionDenied, UNKNOWN_CA)
+    } else {
+        explain(error)
     }
 }
 

@@ -213,14 +213,20 @@ impl Ports {
     }
 
     /// Also takes callers of another protocol on the client port's TCP side: on TLS, and with
-    /// `allows_plain_text` without it. `secure` is a further address, which takes only TLS.
+    /// `allows_plain_text` without it. `secure` is a further address, which takes only guests on TLS.
     /// Call it once, on the ports' runtime and before [`Ports::client_listener`].
     ///
     /// # Errors
-    /// [`Error::ListenOnTcp`].
+    /// [`Error::ListenOnTcp`]; [`Error::Setting`] if `secure` would take plain text.
     pub fn guests(&self, allows_plain_text: bool, secure: Option<SocketAddr>) -> Result<Guests> {
         let listen =
             |address| door::listen(address).map_err(|cause| Error::ListenOnTcp { address, cause });
+        if allows_plain_text && secure == Some(self.client_address()) {
+            return Err(Error::setting(
+                "the secure port is also the client port, which allows plain text; turn that off, \
+                 or give each its own number (in a zoo.cfg, `client.portUnification` shares one)",
+            ));
+        }
         let mut doors = self.clients.doors.lock().unwrap();
         if doors.is_empty() && (allows_plain_text || secure.is_some()) {
             doors.push((listen(self.client_address())?, false));

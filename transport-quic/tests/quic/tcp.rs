@@ -132,6 +132,8 @@ async fn plain_text_reaches_the_guests_only_where_it_is_allowed() {
         let (ports, secure) = (bind(1, Security::new()), lonely_port());
         let mut guests = ports.guests(is_allowed, Some(secure)).unwrap();
         echo(ports.client_listener());
+        refusal(&only(Route::Tcp, Security::new()), secure).await;
+        assert!(ports.guests(true, Some(ports.client_address())).is_err());
         for (address, gets_in) in [(secure, false), (ports.client_address(), is_allowed)] {
             let mut caller = TcpStream::connect(address).await.unwrap();
             caller.write_all(b"ruok").await.unwrap();

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -60,7 +61,7 @@ impl Traffic {
 
 /// One connection.
 #[derive(Clone, Debug)]
-pub(super) struct Visitor {
+pub(super) struct ConnectionStats {
     pub address: SocketAddr,
     pub is_secure: bool,
     pub established: SystemTime,
@@ -90,7 +91,7 @@ pub(super) struct Census(Mutex<Roll>);
 #[derive(Debug, Default)]
 struct Roll {
     next_number: u64,
-    visitors: BTreeMap<u64, Arc<Mutex<Visitor>>>,
+    connections: BTreeMap<u64, Arc<Mutex<ConnectionStats>>>,
     per_address: HashMap<IpAddr, usize>,
     departed: Traffic,
 }
@@ -104,14 +105,14 @@ impl Census {
         max_per_address: Option<usize>,
     ) -> Result<Ticket, Crowded> {
         let mut roll = lock(&self.0);
-        if roll.visitors.len() >= max_in_all {
+        if roll.connections.len() >= max_in_all {
             return Err(Crowded::Port(max_in_all));
         }
         let from_there = roll.per_address.get(&address.ip()).copied().unwrap_or(0);
         if max_per_address.is_some_and(|limit| from_there >= limit) {
             return Err(Crowded::Address(from_there));
         }
-        let visitor = Arc::new(Mutex::new(Visitor {
+        let stats = Arc::new(Mutex::new(ConnectionStats {
             address,
             is_secure: false,
             established: SystemTime::now(),
@@ -126,15 +127,20 @@ impl Census {
         let number = roll.next_number;
         roll.next_number += 1;
         roll.per_address.insert(address.ip(), from_there + 1);
-        roll.visitors.insert(number, visitor.clone());
-        Ok(Ticket { census: self.clone(), number, visitor })
+        roll.connections.insert(number, stats.clone());
+        Ok(Ticket { census: self.clone(), number, stats, is_in: Arc::default() })
+    }
+
+    /// How many connections are open.
+    pub fn count(&self) -> usize {
+        lock(&self.0).connections.len()
     }
 
     /// Starts each connection's counts again, and with `is_total` those of the whole port.
     pub fn reset(&self, is_total: bool) {
-        let Roll { visitors, departed, .. } = &mut *lock(&self.0);
-        for visitor in visitors.values() {
-            departed.merge(&std::mem::take(&mut lock(visitor).traffic));
+        let Roll { connections, departed, .. } = &mut *lock(&self.0);
+        for stats in connections.values() {
+            departed.merge(&std::mem::take(&mut lock(stats).traffic));
         }
         if is_total {
             *departed = Traffic::default();
@@ -142,12 +148,12 @@ impl Census {
     }
 
     /// The open connections, oldest first, and the traffic of all that there have ever been.
-    pub fn survey(&self) -> (Vec<Visitor>, Traffic) {
+    pub fn survey(&self) -> (Vec<ConnectionStats>, Traffic) {
         let roll = lock(&self.0);
-        let visitors: Vec<_> = roll.visitors.values().map(|one| lock(one).clone()).collect();
+        let connections: Vec<_> = roll.connections.values().map(|one| lock(one).clone()).collect();
         let mut traffic = roll.departed;
-        visitors.iter().for_each(|visitor| traffic.merge(&visitor.traffic));
-        (visitors, traffic)
+        connections.iter().for_each(|stats| traffic.merge(&stats.traffic));
+        (connections, traffic)
     }
 }
 
@@ -156,22 +162,28 @@ impl Census {
 pub(super) struct Ticket {
     census: Arc<Census>,
     number: u64,
-    visitor: Arc<Mutex<Visitor>>,
+    stats: Arc<Mutex<ConnectionStats>>,
+    /// Whether it has sent its first packet, and made any login that is required.
+    pub is_in: Arc<AtomicBool>,
 }
 
 impl Ticket {
-    pub fn visitor(&self) -> MutexGuard<'_, Visitor> {
-        lock(&self.visitor)
+    pub fn note_in(&self) {
+        self.is_in.store(true, Ordering::Relaxed);
+    }
+
+    pub fn stats(&self) -> MutexGuard<'_, ConnectionStats> {
+        lock(&self.stats)
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut roll = lock(&self.census.0);
-        let visitor = self.visitor();
-        roll.visitors.remove(&self.number);
-        roll.departed.merge(&visitor.traffic);
-        if let Entry::Occupied(mut from_there) = roll.per_address.entry(visitor.address.ip()) {
+        let stats = self.stats();
+        roll.connections.remove(&self.number);
+        roll.departed.merge(&stats.traffic);
+        if let Entry::Occupied(mut from_there) = roll.per_address.entry(stats.address.ip()) {
             *from_there.get_mut() -= 1;
             if *from_there.get() == 0 {
                 from_there.remove();
@@ -206,10 +218,10 @@ mod tests {
         let census = Arc::new(Census::default());
         for (millis, replies) in [(2, 3), (6, 1)] {
             let ticket = census.admit(([10, 0, 0, 1], 1).into(), 1, None).unwrap();
-            ticket.visitor().traffic.latency.record(Duration::from_millis(millis), replies);
+            ticket.stats().traffic.latency.record(Duration::from_millis(millis), replies);
         }
-        let (visitors, Traffic { latency, .. }) = census.survey();
-        assert!(visitors.is_empty());
+        let (connections, Traffic { latency, .. }) = census.survey();
+        assert!(connections.is_empty());
         assert_eq!((latency.min.as_millis(), latency.max.as_millis()), (2, 6));
         assert_eq!(latency.average_millis(), 3.0);
     }

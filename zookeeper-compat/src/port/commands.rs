@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use zabra_core::Role;
 
 use super::Port;
-use super::census::Visitor;
+use super::census::ConnectionStats;
 use super::report::{Facts, NOT_SERVING, Report, VERSION, environment, facts};
 
 /// Each command's own name, and then its others.
@@ -121,7 +121,7 @@ async fn statistics(report: &Report<'_>) -> Facts {
         "data_dir_size": data,
         "log_dir_size": log,
         "server_state": report.mode(),
-        "num_alive_client_connections": report.visitors.len(),
+        "num_alive_client_connections": report.connections.len(),
         "uptime": report.port.started.elapsed().as_millis(),
     });
     facts! {
@@ -133,19 +133,19 @@ async fn statistics(report: &Report<'_>) -> Facts {
 }
 
 fn connections(report: &Report<'_>, is_detailed: bool) -> Facts {
-    let describe = |visitor: &Visitor| {
+    let describe = |stats: &ConnectionStats| {
         let brief = facts! {
-            "remote_socket_address": visitor.address.to_string(),
-            "interest_ops": u8::from(visitor.session.is_some()),
-            "outstanding_requests": visitor.outstanding,
-            "packets_received": visitor.traffic.received,
-            "packets_sent": visitor.traffic.sent,
+            "remote_socket_address": stats.address.to_string(),
+            "interest_ops": u8::from(stats.session.is_some()),
+            "outstanding_requests": stats.outstanding,
+            "packets_received": stats.traffic.received,
+            "packets_sent": stats.traffic.sent,
         };
-        let details = report.session_details(visitor).into_iter().filter(|_| is_detailed);
+        let details = report.session_details(stats).into_iter().filter(|_| is_detailed);
         object(brief.into_iter().chain(details.map(|(_, name, value)| (name, value))))
     };
     let list = |is_secure: bool| -> Vec<Value> {
-        report.visitors.iter().filter(|one| one.is_secure == is_secure).map(describe).collect()
+        report.connections.iter().filter(|one| one.is_secure == is_secure).map(describe).collect()
     };
     facts! { "connections": list(false), "secure_connections": list(true) }
 }

@@ -12,7 +12,7 @@ use zabra_quic::server::{Guest, Stream};
 
 use super::audit::Audit;
 use super::census::Ticket;
-use super::gate::Gate;
+use super::logins::Logins;
 use super::words::Word;
 use super::{Port, relay};
 use crate::jute::Malformed;
@@ -49,11 +49,11 @@ enum Opening {
 }
 
 pub(super) async fn run(mut guest: Guest, ticket: Ticket, port: Arc<Port>) {
-    ticket.visitor().is_secure = guest.is_secure;
+    ticket.stats().is_secure = guest.is_secure;
     let ended = converse(&mut guest, &ticket, &port).await;
     let (client, session) = {
-        let visitor = ticket.visitor();
-        (visitor.address, visitor.session)
+        let stats = ticket.stats();
+        (stats.address, stats.session)
     };
     match (ended, session) {
         (Ok(()), _) => {}
@@ -75,7 +75,10 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
     let stream = &mut *guest.stream;
     let mut input = Vec::new();
     let opening = timeout(OPENING_TIMEOUT, read_opening(stream, &mut input)).await??;
-    ticket.visitor().traffic.received += 1;
+    ticket.stats().traffic.received += 1;
+    if port.config.required_logins.is_empty() {
+        ticket.note_in();
+    }
     let connect = match opening {
         Opening::Connect(connect) => connect,
         Opening::Word(word) => {
@@ -97,17 +100,17 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
         // With no answer at all, the client keeps its session and tries another server.
         Err(farewell) => return Err(farewell.into()),
     };
-    ticket.visitor().session = Some((welcome.session, welcome.timeout_ms));
+    ticket.stats().session = Some((welcome.session, welcome.timeout_ms));
     let audit = port.config.is_audited.then(|| Audit::new(welcome.session, address));
-    let mut gate = Gate::new(port, guest.address, audit.as_ref());
+    let mut logins = Logins::new(port, guest.address, audit.as_ref());
     let names = guest.subject.take().into_iter().chain(guest.certified_name.take());
-    gate.certify(names.collect(), &submitter)?;
+    logins.certify(names.collect(), &submitter)?;
     send_first(stream, ticket, &connect.answer(Some(&welcome))).await?;
     let encoder = wire::Encoder::new(connect.seen, &port.config.membership);
     let patience = Duration::from_millis(welcome.timeout_ms.into());
     relay::run(
         stream,
-        relay::Inbound { input, gate, submitter, ticket },
+        relay::Inbound { input, logins, submitter, ticket },
         responses,
         encoder,
         patience,
@@ -139,6 +142,6 @@ async fn send_first(stream: &mut dyn Stream, ticket: &Ticket, bytes: &[u8]) -> R
         stream.flush().await
     };
     timeout(OPENING_TIMEOUT, send).await??;
-    ticket.visitor().traffic.sent += 1;
+    ticket.stats().traffic.sent += 1;
     Ok(())
 }

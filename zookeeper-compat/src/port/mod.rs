@@ -4,24 +4,26 @@ mod audit;
 mod census;
 mod commands;
 mod connection;
-mod gate;
+mod logins;
 mod relay;
 mod report;
 mod words;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use zabra_core::Identity;
 use zabra_core::server::{ServerConfig, ServerHandle};
 use zabra_quic::server::{Guest, Guests, Ports, Refusals};
 
 use self::census::Census;
 pub use self::commands::Commands;
-pub use self::gate::Scheme;
+pub use self::logins::Scheme;
 pub use self::words::Whitelist;
 use crate::sasl::{Mechanism, SaslConfig, SaslError};
 
@@ -103,8 +105,8 @@ pub enum FrontError {
     Sasl(#[from] SaslError),
     /// No client could log in.
     #[error(
-        "clients must log in with SASL, but there is no JAAS file; name it with --jaas, or in a \
-         zoo.cfg with `java.security.auth.login.config`"
+        "the settings ask for SASL, but name no JAAS file; give it with --jaas, or in a zoo.cfg as \
+         `java.security.auth.login.config`. JVM flags are not read, so move any others there too"
     )]
     NoJaas,
     /// The audit log would go nowhere.
@@ -127,8 +129,13 @@ impl Front {
     /// See [`FrontError`].
     pub fn open(ports: &Ports, config: PortConfig) -> Result<Self, FrontError> {
         let sasl = config.sasl.load()?;
-        if sasl.is_none() && config.required_logins == [Scheme::Sasl] {
+        if sasl.is_none() && (config.sasl.is_expected || config.required_logins == [Scheme::Sasl]) {
             return Err(FrontError::NoJaas);
+        }
+        let names_sasl_user = config.sasl.super_password.is_some()
+            || config.superusers.iter().any(|user| user.scheme == "sasl");
+        if sasl.is_none() && names_sasl_user {
+            tracing::warn!("{}", FrontError::NoJaas);
         }
         if config.is_audited {
             if !tracing::enabled!(target: audit::TARGET, tracing::Level::INFO) {
@@ -170,16 +177,46 @@ impl Front {
 async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
     let (in_all, per_address) =
         (port.server_config.limits.max_connections, port.config.max_connections_per_address);
-    let mut connections = JoinSet::new();
+    let (mut connections, mut newcomers) = (JoinSet::new(), VecDeque::<Newcomer>::new());
     loop {
         let guest = tokio::select! {
             guest = arrivals.recv() => guest,
             Some(_) = connections.join_next() => continue,
         };
         let Some(guest) = guest else { return };
+        while newcomers.pop_front_if(|oldest| oldest.is_gone()).is_some() {}
+        // As in the TLS handshake, a full port ends the oldest caller that has not got in yet.
+        if port.census.count() >= in_all || guest.slot.semaphore().available_permits() == 0 {
+            let oldest = std::iter::from_fn(|| newcomers.pop_front()).find(|it| !it.is_gone());
+            if let Some(Newcomer { address, task, .. }) = oldest {
+                let cause = "the port is full; close connections, or raise `max_connections` and `ulimit -n`";
+                port.refusals.note(address, cause);
+                task.abort();
+                while !task.is_finished() {
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
         match port.census.admit(guest.address, in_all, per_address) {
-            Ok(ticket) => _ = connections.spawn(connection::run(guest, ticket, port.clone())),
+            Ok(ticket) => {
+                let (address, is_in) = (guest.address, ticket.is_in.clone());
+                let task = connections.spawn(connection::run(guest, ticket, port.clone()));
+                newcomers.push_back(Newcomer { address, is_in, task });
+            }
             Err(crowded) => port.refusals.note(guest.address, crowded),
         }
+    }
+}
+
+/// A connection that may still owe its first packet or a required login.
+struct Newcomer {
+    address: SocketAddr,
+    is_in: Arc<AtomicBool>,
+    task: AbortHandle,
+}
+
+impl Newcomer {
+    fn is_gone(&self) -> bool {
+        self.is_in.load(Ordering::Relaxed) || self.task.is_finished()
     }
 }

@@ -18,7 +18,7 @@ use zabra_quic::server::{Refusals, Stream};
 use super::audit::Audit;
 use super::census::{Latency, Ticket};
 use super::connection::Hangup;
-use super::gate::Gate;
+use super::logins::Logins;
 use crate::wire::{self, Awaited, Batch, Encoder, Next, Opcode};
 
 /// The least room that a read is offered. An idle connection holds no more.
@@ -37,7 +37,7 @@ type Owed = (Vec<Awaited>, Instant);
 pub(super) struct Inbound<'a> {
     /// What arrived together with the handshake.
     pub input: Vec<u8>,
-    pub gate: Gate<'a>,
+    pub logins: Logins<'a>,
     pub submitter: Submitter,
     pub ticket: &'a Ticket,
 }
@@ -54,7 +54,7 @@ pub(super) async fn run(
     // The session's window bounds this channel: each entry is followed by its submission.
     let (owe, later) = mpsc::unbounded_channel();
     let ledger = Ledger::new(later);
-    let Gate { port, client, audit, .. } = requests.gate;
+    let Logins { port, client, audit, .. } = requests.logins;
     let refusals = &*port.refusals;
     let outbound = Outbound { writer, encoder, ledger, patience, ticket, audit, refusals, client };
     tokio::select! {
@@ -66,7 +66,7 @@ pub(super) async fn run(
 
 async fn inbound(
     mut reader: impl AsyncRead + Unpin,
-    Inbound { mut input, mut gate, submitter, ticket }: Inbound<'_>,
+    Inbound { mut input, mut logins, submitter, ticket }: Inbound<'_>,
     owe: mpsc::UnboundedSender<Owed>,
 ) -> Result<Infallible, Hangup> {
     let mut usual_size = 1;
@@ -75,16 +75,16 @@ async fn inbound(
         let mut rest = &input[..];
         while !rest.is_empty() {
             let mut batch = Batch::with_capacity(usual_size);
-            let (packets, next) = fill(&mut batch, &mut rest, &mut gate, &submitter).await?;
+            let (packets, next) = fill(&mut batch, &mut rest, &mut logins, &submitter).await?;
             if packets == 0 {
                 break;
             }
             usual_size = packets;
-            gate.audit.inspect(|audit| audit.note_requests(&batch.requests));
+            logins.audit.inspect(|audit| audit.note_requests(&batch.requests));
             {
-                let mut visitor = ticket.visitor();
-                visitor.traffic.received += packets as u64;
-                visitor.outstanding += batch.awaited.len() as u64;
+                let mut stats = ticket.stats();
+                stats.traffic.received += packets as u64;
+                stats.outstanding += batch.awaited.len() as u64;
             }
             if !batch.awaited.is_empty() {
                 owe.send((batch.awaited, arrived)).map_err(|_| Hangup::Stopping)?;
@@ -103,10 +103,13 @@ async fn inbound(
         // A read that filled the buffer has left more behind, so the next gets more room.
         let wanted = if was_full { 2 * filled } else { 0 };
         input.reserve(wanted.clamp(SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES));
+        if logins.deadline.is_none() {
+            ticket.note_in();
+        }
         let read = reader.read_buf(&mut input);
-        let count = match gate.deadline {
+        let count = match logins.deadline {
             Some(deadline) => {
-                timeout_at(deadline, read).await.inspect_err(|_| gate.note_missing_login())?
+                timeout_at(deadline, read).await.inspect_err(|_| logins.note_missing_login())?
             }
             None => read.await,
         };
@@ -129,16 +132,16 @@ async fn submit(submitter: &Submitter, requests: Vec<Request>) -> Result<(), Gon
 async fn fill(
     batch: &mut Batch,
     input: &mut &[u8],
-    gate: &mut Gate<'_>,
+    logins: &mut Logins<'_>,
     submitter: &Submitter,
 ) -> Result<(usize, Next), Hangup> {
     let mut packets = 0;
     while batch.requests.len() < MAX_BATCH_REQUESTS {
         let before = *input;
-        let Some(packet) = wire::take_packet(input, gate.max_packet_bytes())? else { break };
-        if gate.stops(packet) {
+        let Some(packet) = wire::take_packet(input, logins.max_packet_bytes())? else { break };
+        if logins.stops(packet) {
             if packets == 0 {
-                return Ok((1, gate.handle(packet, batch, submitter).await?));
+                return Ok((1, logins.handle(packet, batch, submitter).await?));
             }
             // An identity must not count for the requests that came before it.
             *input = before;
@@ -287,13 +290,13 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
 
     fn report(&mut self, now: Instant, last: Option<(Opcode, i32)>) {
         let latency = self.ledger.take_latency(now);
-        let mut visitor = self.ticket.visitor();
-        visitor.traffic.sent += std::mem::take(&mut self.encoder.packets);
-        visitor.traffic.latency.merge(&latency);
-        visitor.outstanding -= latency.count;
-        (visitor.last_zxid, visitor.last_response) = (self.encoder.zxid, now);
+        let mut stats = self.ticket.stats();
+        stats.traffic.sent += std::mem::take(&mut self.encoder.packets);
+        stats.traffic.latency.merge(&latency);
+        stats.outstanding -= latency.count;
+        (stats.last_zxid, stats.last_response) = (self.encoder.zxid, now);
         if let Some((opcode, xid)) = last {
-            (visitor.last_opcode, visitor.last_xid) = (opcode, xid);
+            (stats.last_opcode, stats.last_xid) = (opcode, xid);
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use zabra_core::{Role, Status};
 
 use super::Port;
-use super::census::{Traffic, Visitor};
+use super::census::{ConnectionStats, Traffic};
 
 /// Clients choose features by the number in front. Some parsers also insist on a date.
 pub(super) const VERSION: &str =
@@ -36,7 +36,7 @@ pub(super) fn environment() -> Facts {
 pub(super) struct Report<'a> {
     pub port: &'a Port,
     pub status: Status,
-    pub visitors: Vec<Visitor>,
+    pub connections: Vec<ConnectionStats>,
     pub traffic: Traffic,
 }
 
@@ -44,8 +44,8 @@ impl<'a> Report<'a> {
     /// `None` while the server serves nobody.
     pub async fn new(port: &'a Port) -> Option<Self> {
         let status = port.server.status().await.filter(|status| status.is_serving)?;
-        let (visitors, traffic) = port.census.survey();
-        Some(Self { port, status, visitors, traffic })
+        let (connections, traffic) = port.census.survey();
+        Some(Self { port, status, connections, traffic })
     }
 
     pub fn mode(&self) -> &'static str {
@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn outstanding(&self) -> u64 {
-        self.visitors.iter().map(|visitor| visitor.outstanding).sum()
+        self.connections.iter().map(|stats| stats.outstanding).sum()
     }
 
     /// The bytes of the snapshots, and of the log.
@@ -80,7 +80,7 @@ impl<'a> Report<'a> {
             "min_latency": latency.min.as_millis(),
             "packets_received": self.traffic.received,
             "packets_sent": self.traffic.sent,
-            "num_alive_connections": self.visitors.len(),
+            "num_alive_connections": self.connections.len(),
             "outstanding_requests": self.outstanding(),
             "znode_count": status.nodes,
             "watch_count": status.watches,
@@ -115,18 +115,21 @@ impl<'a> Report<'a> {
     }
 
     /// Each under its names in `cons` and in the AdminServer. Empty before it has a session.
-    pub fn session_details(&self, visitor: &Visitor) -> Vec<(&'static str, &'static str, Value)> {
-        let Some((session, timeout_ms)) = visitor.session else { return Vec::new() };
-        let latency = &visitor.traffic.latency;
-        let established = visitor.established.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let responded = visitor.last_response - self.port.started;
+    pub fn session_details(
+        &self,
+        stats: &ConnectionStats,
+    ) -> Vec<(&'static str, &'static str, Value)> {
+        let Some((session, timeout_ms)) = stats.session else { return Vec::new() };
+        let latency = &stats.traffic.latency;
+        let established = stats.established.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let responded = stats.last_response - self.port.started;
         vec![
             ("sid", "session_id", json!(session.0)),
-            ("lop", "last_operation", json!(visitor.last_opcode.abbreviation())),
+            ("lop", "last_operation", json!(stats.last_opcode.abbreviation())),
             ("est", "established", json!(established.as_millis())),
             ("to", "session_timeout", json!(timeout_ms)),
-            ("lcxid", "last_cxid", json!(visitor.last_xid.cast_unsigned())),
-            ("lzxid", "last_zxid", json!(visitor.last_zxid.0)),
+            ("lcxid", "last_cxid", json!(stats.last_xid.cast_unsigned())),
+            ("lzxid", "last_zxid", json!(stats.last_zxid.0)),
             ("lresp", "last_response_time", json!(responded.as_millis())),
             ("llat", "last_latency", json!(latency.last.as_millis())),
             ("minlat", "min_latency", json!(latency.min.as_millis())),

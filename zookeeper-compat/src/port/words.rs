@@ -7,7 +7,7 @@ use zabra_core::server::Survey;
 use zabra_core::{Member, Role};
 
 use super::Port;
-use super::census::{Traffic, Visitor};
+use super::census::{ConnectionStats, Traffic};
 use super::report::{NOT_SERVING, Report, VERSION, environment, facts};
 
 /// The most watches, sessions or nodes that a word lists.
@@ -63,7 +63,7 @@ impl Word {
             ("srvr", Some(report)) => summary(&report, ""),
             ("stat", Some(report)) => {
                 let clients: String =
-                    report.visitors.iter().map(|it| visitor_line(it, "")).collect();
+                    report.connections.iter().map(|it| connection_line(it, "")).collect();
                 summary(&report, &format!("Clients:\n{clients}\n"))
             }
             ("cons", Some(report)) => connections(&report),
@@ -184,7 +184,7 @@ fn summary(report: &Report<'_>, clients: &str) -> String {
         "Latency min/avg/max": format!("{min}/{:.4}/{max}", latency.average_millis()),
         "Received": report.traffic.received,
         "Sent": report.traffic.sent,
-        "Connections": report.visitors.len(),
+        "Connections": report.connections.len(),
         "Outstanding": report.outstanding(),
         "Zxid": report.status.zxid.to_string(),
         "Mode": report.mode(),
@@ -198,16 +198,17 @@ fn connections(report: &Report<'_>) -> String {
         ("sid" | "lcxid" | "lzxid", Some(number)) => format!(",{key}={number:#x}"),
         _ => format!(",{key}={}", text(&value)),
     };
-    let line = |visitor| {
-        let details: String = report.session_details(visitor).into_iter().map(detail).collect();
-        visitor_line(visitor, &details)
+    let line = |stats| {
+        let details: String = report.session_details(stats).into_iter().map(detail).collect();
+        connection_line(stats, &details)
     };
-    report.visitors.iter().map(line).chain(["\n".into()]).collect()
+    report.connections.iter().map(line).chain(["\n".into()]).collect()
 }
 
-fn visitor_line(visitor: &Visitor, details: &str) -> String {
-    let Visitor { address, outstanding, traffic: Traffic { received, sent, .. }, .. } = visitor;
-    let is_reading = u8::from(visitor.session.is_some());
+fn connection_line(stats: &ConnectionStats, details: &str) -> String {
+    let ConnectionStats { address, outstanding, traffic: Traffic { received, sent, .. }, .. } =
+        stats;
+    let is_reading = u8::from(stats.session.is_some());
     format!(
         " /{address}[{is_reading}](queued={outstanding},recved={received},sent={sent}{details})\n"
     )

@@ -93,6 +93,8 @@ impl Input<'_> {
                 self.rest = end.ok_or_else(|| self.error("this comment has no `*/`"))?.1;
             } else if self.rest.starts_with("//") {
                 self.rest = self.rest.trim_start_matches(|letter| letter != '\n' && letter != '\r');
+            } else if self.rest.starts_with('#') {
+                return Err(self.error("a comment begins with `//` here, and not with `#`"));
             } else {
                 return Ok(self.rest.is_empty());
             }
@@ -196,6 +198,7 @@ Server {
             ("plain", "“plain”", "line 6: expected a value in straight"),
             ("plain", "\"plain", "line 6: a closing"),
             ("plain", "\"${plain}\"", "line 6: zabra has no Java properties"),
+            ("// Users", "# Users", "line 1: a comment begins"),
             ("*/", "", "line 4: this comment"),
             (
                 "Client { a.B required password=\"${elsewhere}\";",

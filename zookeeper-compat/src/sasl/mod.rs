@@ -28,6 +28,8 @@ const SUPER_USER: &str = "super";
 pub struct SaslConfig {
     /// The JAAS file. Without one there is no SASL.
     pub jaas: Option<PathBuf>,
+    /// Whether a `zoo.cfg` names SASL's provider, and so needs that file.
+    pub is_expected: bool,
     /// The section of it that is the server's.
     pub section: String,
     /// The password of the user `super`, in place of the file's.
@@ -41,7 +43,14 @@ pub struct SaslConfig {
 impl Default for SaslConfig {
     fn default() -> Self {
         let (section, shortening) = ("Server".to_owned(), Shortening::default());
-        Self { jaas: None, section, super_password: None, krb5_conf: None, shortening }
+        Self {
+            jaas: None,
+            is_expected: false,
+            section,
+            super_password: None,
+            krb5_conf: None,
+            shortening,
+        }
     }
 }
 
@@ -101,7 +110,15 @@ impl SaslConfig {
         let refuse = |problem: String| SaslError { path: path.into(), problem };
         let bytes =
             std::fs::read(path).map_err(|error| refuse(format!("cannot read it: {error}")))?;
-        let modules = jaas::section(&UTF_8.decode(&bytes).0, &self.section);
+        let (text, _, is_other_encoding) = UTF_8.decode(&bytes);
+        if is_other_encoding {
+            let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+            let line = line.unwrap_or_default() + 1;
+            return Err(refuse(format!(
+                "line {line} is not UTF-8; save the file in that encoding"
+            )));
+        }
+        let modules = jaas::section(&text, &self.section);
         let mut modules = modules.map_err(|error| refuse(error.to_string()))?;
         if let Some(module) = modules.iter_mut().find(|it| it.class.ends_with("Krb5LoginModule")) {
             let keytab = module.options.remove("keyTab");

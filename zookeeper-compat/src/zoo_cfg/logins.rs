@@ -16,6 +16,7 @@ pub(super) fn take(file: &mut Properties, port: &mut PortConfig) -> Result<()> {
             setting.value
                 == format!("org.apache.zookeeper.server.auth.{name}AuthenticationProvider")
         };
+        port.sasl.is_expected |= is_it("SASL");
         if !setting.value.is_empty() && !PROVIDERS.into_iter().any(is_it) {
             return Err(setting.refuse(
                 "names a provider that zabra does not have; it has ZooKeeper's for SASL, X509, \

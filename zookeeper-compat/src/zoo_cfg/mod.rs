@@ -197,7 +197,7 @@ impl ZooCfg {
             super_digest: take_super_digest(&mut file)?,
             port,
             zabra: file.take_prefixed("zabra.").into_iter().map(|(k, s)| (k, s.value)).collect(),
-            ignored: file.iter().map(|setting| setting.key.clone()).collect(),
+            ignored: file.iter().map(Setting::label).collect(),
         })
     }
 }

@@ -49,7 +49,13 @@ impl Setting {
     /// Its key in lower case. ZooKeeper's manual gives many keys as JVM properties, with a prefix.
     pub fn name(&self) -> String {
         let key = self.key.to_ascii_lowercase();
-        key.strip_prefix("zookeeper.").unwrap_or(&key).to_owned()
+        let key = key.strip_prefix("-d").unwrap_or(&key);
+        key.strip_prefix("zookeeper.").unwrap_or(key).to_owned()
+    }
+
+    /// What a log may call it. A key without a value may be a password on a wrapped line.
+    pub fn label(&self) -> String {
+        if self.value.is_empty() { format!("line {}", self.line) } else { self.key.clone() }
     }
 
     pub fn is_server_line(&self) -> bool {

@@ -248,6 +248,8 @@ fn key_stores_are_read_with_zookeepers_defaults() {
     assert_eq!(peers.keys.password, Password::File("/password".into()));
     assert_eq!(config.ignored, ["initLimit"]);
 
+    assert_eq!(with("ssl.keyStore.password=\nhunter2").unwrap().ignored[0], "line 16");
+
     let only_tls = load(&format!("dataDir=/data\n{STORES}"), "").unwrap();
     assert_eq!(
         (&*only_tls.client_listen, only_tls.port.allows_plain_text),
@@ -281,6 +283,7 @@ fn each_way_to_require_a_login_is_read() {
 
     for (lines, required) in [
         ("zookeeper.sessionRequireClientSASLAuth=true", &[Sasl][..]),
+        ("-Dzookeeper.sessionRequireClientSASLAuth=true", &[Sasl]),
         ("requireClientAuthScheme=sasl", &[Sasl]),
         ("enforce.auth.enabled=true\nenforce.auth.schemes=sasl, x509", &[Sasl, X509]),
         ("enforce.auth.enabled=false\nenforce.auth.schemes=sasl", &[]),

@@ -61,7 +61,7 @@ def is_running(client: KazooClient) -> bool:
     return bool(client._connection._connection_routine.is_alive())
 
 
-class Visitors:
+class Clients:
     def __init__(self, java: subprocess.Popen[str]) -> None:
         self.java = java
         self.visits = 0
@@ -118,7 +118,7 @@ class Visitors:
 
 
 @contextmanager
-def visitors(jaas: Path, *flags: str) -> Iterator[Visitors]:
+def start_clients(jaas: Path, *flags: str) -> Iterator[Clients]:
     """`jaas` holds the sections that Java's visits can name."""
     logging.getLogger("kazoo").setLevel(logging.CRITICAL)
     # A refusal ends kazoo's thread with an exception.
@@ -133,7 +133,7 @@ def visitors(jaas: Path, *flags: str) -> Iterator[Visitors]:
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as java:
         try:
-            yield Visitors(java)
+            yield Clients(java)
         finally:
             java.kill()
 

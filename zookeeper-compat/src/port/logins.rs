@@ -44,7 +44,7 @@ impl FromStr for Scheme {
     }
 }
 
-pub(super) struct Gate<'a> {
+pub(super) struct Logins<'a> {
     pub port: &'a Port,
     pub client: SocketAddr,
     pub audit: Option<&'a Audit>,
@@ -55,7 +55,7 @@ pub(super) struct Gate<'a> {
     is_sasl_over: bool,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Logins<'a> {
     pub fn new(port: &'a Port, client: SocketAddr, audit: Option<&'a Audit>) -> Self {
         let is_shut = !port.config.required_logins.is_empty();
         let deadline = is_shut.then(|| Instant::now() + LOGIN_TIME);
@@ -74,7 +74,7 @@ impl<'a> Gate<'a> {
         if self.deadline.is_some() { MAX_TOKEN_BYTES } else { MAX_PACKET_BYTES }
     }
 
-    /// Whether `packet` must go through [`Gate::handle`], once all before it are submitted.
+    /// Whether `packet` must go through [`Logins::handle`], once all before it are submitted.
     pub fn stops(&self, packet: &[u8]) -> bool {
         let is = |opcode: Opcode| packet.get(4..8) == Some(&opcode.0.to_be_bytes());
         self.deadline.is_some()
