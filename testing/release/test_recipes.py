@@ -49,6 +49,11 @@ def ensemble(
         ensemble.start(founder)
         if request.param == "unfinished-upgrade":
             ensemble.swap(1, new)
+        if request.param == "new-server":
+            eventually(
+                "it has gone to the newest version by itself",
+                lambda: ensemble.records(new, "upgrade", "status")[0]["is_finished"],
+            )
         ensemble.run(old, "config", "key", "new", "config.key")
         ensemble.environment["ZABRA_CONFIG_KEY_FILE"] = "config.key"
         yield ensemble

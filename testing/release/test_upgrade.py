@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from rig import Ensemble
-from sources import Build
+from rig import PATIENCE, Ensemble
+from sources import Build, Release
 
 
 class Loaded(Ensemble):
@@ -84,4 +84,57 @@ def test_one_leads_two_of_the_other(ensemble: Loaded, old: Build, new: Build, is
     ensemble.check()
     ensemble.swap(2, leading)
     ensemble.elect(2)
+    ensemble.check()
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def version(ensemble: Ensemble, new: Build) -> int:
+    return ensemble.records(new, "upgrade", "status")[0]["version"]
+
+
+def test_finishing(ensemble: Loaded, release: Release, old: Build, new: Build) -> None:
+    ensemble.swap(1, new)
+    ensemble.swap(2, new)
+    ensemble.elect(1)
+    newest = ensemble.records(new, "upgrade", "status")[0]["newest"]
+    if newest == release.version:
+        pytest.skip("this release is at the newest version")
+
+    def assert_held_up_by_server_3() -> None:
+        refusal = ensemble.attempt(new, "upgrade", "finish")
+        assert refusal.returncode == 1 and "server 3" in refusal.stderr, refusal.stderr
+        assert version(ensemble, new) == release.version
+
+    assert_held_up_by_server_3()
+    ensemble.swap(3, new)
+    ensemble.stop(3)
+    assert_held_up_by_server_3()
+    ensemble.start(new, 3)
+    assert version(ensemble, new) == release.version
+    for _ in range(2):
+        ensemble.run(new, "upgrade", "finish")
+        assert version(ensemble, new) == newest
+        ensemble.check()
+
+    def assert_too_old(id: int) -> None:
+        server = ensemble.begin(id, old)
+        assert server.child.wait(PATIENCE) == 1
+        assert "upgrade zabra" in server.log.read_text()
+
+    for id in ensemble.ids:
+        ensemble.stop(id)
+        before = contents(ensemble.data(id))
+        assert_too_old(id)
+        assert contents(ensemble.data(id)) == before
+        ensemble.start(new, id)
+        ensemble.check()
+
+    # With no files to warn it, it learns from its peers that it is too old.
+    ensemble.stop(3)
+    shutil.rmtree(ensemble.data(3))
+    assert_too_old(3)
+    ensemble.start(new, 3)
     ensemble.check()
