@@ -1,7 +1,7 @@
 """The editor loses nothing, and says what is wrong."""
 
 from selenium.webdriver.common.keys import Keys
-from stage import Browser, Ensemble, eventually
+from stage import PATIENCE, Browser, Ensemble, eventually
 
 # Lets the next release through, and holds its answer until `arrive` or `lose` is called.
 HOLD_THE_ANSWER = """const real = fetch;
@@ -115,6 +115,21 @@ def problems_and_doubts_are_shown(zabra: Ensemble, browser: Browser) -> None:
     browser.click("Keep file")
 
 
+def the_oldest_kept_release_is_not_shown_as_all_new(zabra: Ensemble, browser: Browser) -> None:
+    browser.driver.set_script_timeout(PATIENCE)
+    browser.run(
+        """const path = "api/v1/apps/aged/envs/prod/releases";
+        const authorization = `Bearer ${arguments[0]}`;
+        const headers = {authorization, "content-type": "application/json"};
+        for (let n = 1; n <= 101; n++)
+          await fetch(path, {method: "POST", headers, body: `{"files": {"a.txt": "${n}"}}`});""",
+        zabra.env["ZABRA_LOGIN"],
+    )
+    browser.go("#/apps/aged/prod/history")
+    browser.click("Release 2")
+    browser.sees("Release 2", "no longer kept", within="details")
+
+
 def a_draft_ends_with_its_authors_sign_in(zabra: Ensemble, browser: Browser) -> None:
     browser.become(zabra.token("leaver", "publish:edit/*"))
     browser.go("#/apps/edit/fresh?file=app.yaml")
@@ -135,5 +150,6 @@ STEPS = [
     a_slow_or_lost_answer_loses_no_text,
     files_are_uploaded_overridden_and_found,
     problems_and_doubts_are_shown,
+    the_oldest_kept_release_is_not_shown_as_all_new,
     a_draft_ends_with_its_authors_sign_in,
 ]
