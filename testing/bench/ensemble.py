@@ -1,4 +1,4 @@
-"""Start, stop and inspect a ZooKeeper or zabra ensemble on loopback (Linux, Python 3.11+).
+"""Start, stop and inspect a ZooKeeper or zabra ensemble on this machine (Linux, Python 3.11+).
 
     with Ensemble(ZooKeeper(), base_port=21000) as ensemble:
         ensemble.kill(ensemble.leader())
@@ -24,6 +24,31 @@ from typing import Protocol
 
 HOST = "127.0.0.1"
 POLL_SECONDS = 0.01
+
+
+class PortInUse(RuntimeError):
+    pass
+
+
+class Placement(Protocol):
+    """Where the servers run."""
+
+    def host(self, server: int) -> str:
+        """Its IPv4 address."""
+
+    def launcher(self, server: int) -> list[str]:
+        """The words that make a command run there, in the same process."""
+
+
+class Loopback:
+    def host(self, server: int) -> str:
+        return HOST
+
+    def launcher(self, server: int) -> list[str]:
+        return []
+
+
+LOOPBACK = Loopback()
 
 
 class System(Protocol):
@@ -79,9 +104,10 @@ class Zabra:
     native: bool = False
     name: str = "zabra"
     extra_config: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
     def command(self, config: Path) -> list[str]:
-        return [str(self.binary.resolve()), "server", "--config", str(config)]
+        return [str(self.binary.resolve()), "server", "--config", str(config), *self.flags]
 
     def live_heap_mib(self, pid: int) -> float | None:
         return None
@@ -90,10 +116,13 @@ class Zabra:
 class Ensemble:
     """A fresh ensemble in a temporary directory (TMPDIR picks the disk)."""
 
-    def __init__(self, system: System, base_port: int, size: int = 3) -> None:
+    def __init__(
+        self, system: System, base_port: int, size: int = 3, placement: Placement = LOOPBACK
+    ) -> None:
         if not 1 <= size <= 9:
             raise ValueError("size must be from 1 to 9")
         self.system = system
+        self.placement = placement
         self.base_port = base_port
         self.ids = list(range(1, size + 1))
         self._require_free_ports()
@@ -131,7 +160,7 @@ class Ensemble:
             home = self.home(server)
             with (home / "server.log").open("ab") as log:
                 self._processes[server] = subprocess.Popen(
-                    self.system.command(home / "zoo.cfg"),
+                    self.placement.launcher(server) + self.system.command(home / "zoo.cfg"),
                     cwd=home,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -166,12 +195,15 @@ class Ensemble:
 
     def hosts(self, *servers: int) -> str:
         """The connect string for the given servers (default: all)."""
-        return ",".join(f"{HOST}:{self.base_port + server}" for server in servers or self.ids)
+        return ",".join(
+            f"{self.placement.host(n)}:{self.base_port + n}" for n in servers or self.ids
+        )
 
     def srvr(self, server: int) -> dict[str, str]:
         """The fields of the `srvr` four-letter word; empty if there is no answer."""
+        address = (self.placement.host(server), self.base_port + server)
         try:
-            with socket.create_connection((HOST, self.base_port + server), timeout=1) as link:
+            with socket.create_connection(address, timeout=1) as link:
                 link.sendall(b"srvr")
                 with link.makefile(errors="replace") as answer:
                     return dict(re.findall(r"^([^:\n]+): (.*)$", answer.read(), re.MULTILINE))
@@ -219,7 +251,7 @@ class Ensemble:
         data = self.home(server) / "data"
         data.mkdir(parents=True)
         (data / "myid").write_text(f"{server}\n")
-        base = self.base_port
+        base, host = self.base_port, self.placement.host
         lines = [
             "tickTime=2000",
             "initLimit=10",
@@ -228,9 +260,9 @@ class Ensemble:
             "maxClientCnxns=0",
             "4lw.commands.whitelist=srvr,mntr,ruok",
             f"dataDir={data}",
-            f"clientPortAddress={HOST}",
+            f"clientPortAddress={host(server)}",
             f"clientPort={base + server}",
-            *(f"server.{n}={HOST}:{base + 10 + n}:{base + 20 + n}" for n in self.ids),
+            *(f"server.{n}={host(n)}:{base + 10 + n}:{base + 20 + n}" for n in self.ids),
             *self.system.extra_config,
         ]
         (self.home(server) / "zoo.cfg").write_text("\n".join(lines) + "\n")
@@ -258,7 +290,7 @@ class Ensemble:
                 try:
                     probe.bind((HOST, port))
                 except OSError as error:
-                    raise RuntimeError(f"port {port} is in use; pick another base port") from error
+                    raise PortInUse(f"port {port} is in use; pick another base port") from error
 
 
 def _cpu_seconds(task: Path) -> float:
