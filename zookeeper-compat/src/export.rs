@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use zabra_core::server::image::{ImageNode, Life};
-use zabra_core::{Acl, Epoch, SessionId, Zxid};
+use zabra_core::server::image::{ImageNode, ImageSession, Life};
+use zabra_core::{Acl, Epoch, Zxid};
 
 use crate::import::{CONTAINER, OPEN_ACL, TTL_MARK, TTL_MILLIS};
 use crate::jute::Writer;
-use crate::wire::{CONFIG_NODE, MAX_PACKET_BYTES};
+use crate::password;
+use crate::wire::{CONFIG_NODE, DEFAULT_PACKET_BYTES};
 
 /// zabra may have gone on after the backup. Starting far ahead of it keeps fencing tokens rising,
 /// and lets in the clients that have seen its later writes.
@@ -53,7 +53,7 @@ pub struct Exported {
 /// See [`ExportError`].
 pub fn export(
     mut nodes: Vec<ImageNode>,
-    sessions: &[(SessionId, Duration)],
+    sessions: &[ImageSession],
     zxid: Zxid,
     data_dir: &Path,
 ) -> Result<Exported, ExportError> {
@@ -77,10 +77,10 @@ pub fn export(
         [&directory, data_dir].into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
     };
     write().map_err(|error| ExportError::Io(data_dir.to_owned(), error))?;
-    Ok(Exported { snapshot, zxid, warnings: warnings(&nodes) })
+    Ok(Exported { snapshot, zxid, warnings: warnings(&nodes, sessions) })
 }
 
-fn encode(nodes: &[ImageNode], sessions: &[(SessionId, Duration)]) -> Vec<u8> {
+fn encode(nodes: &[ImageNode], sessions: &[ImageSession]) -> Vec<u8> {
     let mut numbers: BTreeMap<&[Acl], i64> = BTreeMap::new();
     for node in nodes.iter().filter(|node| !Acl::is_open(&node.acl)) {
         let next = numbers.len() as i64 + 1;
@@ -89,7 +89,7 @@ fn encode(nodes: &[ImageNode], sessions: &[(SessionId, Duration)]) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut out = Writer::new(&mut bytes);
     out.int(i32::from_be_bytes(*b"ZKSN")).int(2).long(-1);
-    out.vector(sessions, |out, (id, timeout)| {
+    out.vector(sessions, |out, ImageSession { id, timeout, .. }| {
         out.long(id.0.cast_signed()).int(timeout.as_millis().try_into().unwrap_or(i32::MAX));
     });
     out.vector(&Vec::from_iter(&numbers), |out, (acl, number)| _ = out.long(**number).acl(acl));
@@ -123,8 +123,17 @@ fn counters(node: &ImageNode) -> [u64; 3] {
     [node.version, node.children_created, node.aversion]
 }
 
-fn warnings(nodes: &[ImageNode]) -> Vec<String> {
+fn warnings(nodes: &[ImageNode], sessions: &[ImageSession]) -> Vec<String> {
     let mut warnings = Vec::new();
+    let lost = || sessions.iter().filter(|it| it.password != Some(password::of(it.id)));
+    if let Some(first) = lost().next() {
+        warnings.push(format!(
+            "sessions that ZooKeeper did not open cannot be resumed there, and will time out: \
+             {}, of {} such sessions",
+            first.id,
+            lost().count()
+        ));
+    }
     let mut warn = |what: &str, is_affected: fn(&ImageNode) -> bool| {
         let paths = || nodes.iter().filter(|node| is_affected(node)).map(|node| &node.path);
         if let Some(first) = paths().next() {
@@ -142,7 +151,14 @@ fn warnings(nodes: &[ImageNode]) -> Vec<String> {
         counters(node).into_iter().any(|counter| counter > 0x7fff_ffff)
     });
     warn("reading these values needs a larger `jute.maxbuffer`", |node| {
-        node.data.as_ref().is_some_and(|data| data.len() + REPLY_OVERHEAD_BYTES > MAX_PACKET_BYTES)
+        node.data
+            .as_ref()
+            .is_some_and(|data| data.len() + REPLY_OVERHEAD_BYTES > DEFAULT_PACKET_BYTES)
+    });
+    warn("`ip` entries with IPv6 admit nobody in ZooKeeper 3.8.0", |node| {
+        node.acl
+            .iter()
+            .any(|entry| entry.identity.scheme == "ip" && entry.identity.id.contains(':'))
     });
     warn(
         "`x509` entries that are not subjects, such as CN=NAME, admit nobody in ZooKeeper",

@@ -9,6 +9,7 @@ pub mod export;
 pub mod import;
 #[doc(hidden)]
 pub mod jute;
+mod password;
 mod port;
 #[doc(hidden)]
 pub mod sasl;

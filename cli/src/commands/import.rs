@@ -13,6 +13,7 @@ use crate::output::{self, Output};
 /// Fill an empty data directory from ZooKeeper's files
 ///
 /// Stop ZooKeeper, then run this for every server with the same files. They are only read.
+/// Clients keep their sessions if zabra serves on the same addresses within their timeout.
 #[derive(clap::Args)]
 pub struct Import {
     /// ZooKeeper's dataDir
@@ -36,6 +37,9 @@ pub struct Import {
     /// Take logs without a snapshot for the whole history, as ZooKeeper's snapshot.trust.empty does
     #[arg(long, conflicts_with = "snapshot_only")]
     trust_empty_snapshot: bool,
+    /// Let no client resume its session. Ephemeral nodes then go after one session timeout
+    #[arg(long)]
+    drop_sessions: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -58,6 +62,7 @@ impl Import {
             is_snapshot_only: self.snapshot_only,
             ignores_digest: self.ignore_digest,
             trusts_empty_snapshot: self.trust_empty_snapshot,
+            drops_sessions: self.drop_sessions,
         };
         let mut progress = None;
         let imported = source.read(|file, done, total| {
@@ -69,6 +74,7 @@ impl Import {
 
         let (zxid, is_verified) = (imported.zxid, imported.is_verified);
         let (snapshot, transactions) = (imported.snapshot.clone(), imported.transactions);
+        let resumable = imported.sessions.iter().filter(|it| it.password.is_some()).count();
         let progress = output::progress(&format!("writing {} nodes", imported.nodes.len()));
         let summary = imported.into_image().install(&self.data_dir, log_dir)?;
         drop(progress);
@@ -82,7 +88,7 @@ impl Import {
             json!({
                 "nodes": nodes, "sessions": sessions, "zookeeper_zxid": zxid,
                 "snapshot": snapshot.to_string_lossy(), "transactions": transactions,
-                "is_verified": is_verified, "digest": digest,
+                "is_verified": is_verified, "digest": digest, "resumable_sessions": resumable,
             }),
         )
     }
@@ -92,7 +98,6 @@ impl Import {
 ///
 /// Run it for every ZooKeeper server with the same backup, and add each one's myid.
 #[derive(clap::Args)]
-#[allow(dead_code)]
 pub struct Export {
     /// A file from `zabra backup`
     backup: PathBuf,
@@ -103,7 +108,6 @@ pub struct Export {
     output: Output,
 }
 
-#[allow(dead_code)]
 impl Export {
     pub async fn run(self) -> Result<()> {
         let progress = output::progress("reading and verifying the backup");

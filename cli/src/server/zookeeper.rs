@@ -11,10 +11,11 @@ use toml::{Table, Value};
 use zabra_core::Identity;
 use zabra_quic::server::{ClientCertificates, PortOptions};
 use zabra_zookeeper_compat::sasl::principal::Rules;
+use zabra_zookeeper_compat::wire::MAX_PACKET_BYTES;
 use zabra_zookeeper_compat::{PortConfig, Scheme, Whitelist, ZooCfg, ZooTls};
 
 use super::settings::Settings;
-use super::values::{Address, Member, Parsed};
+use super::values::{Address, Member, Parsed, Size};
 use crate::connection::switch;
 
 #[derive(Default, Deserialize, clap::Args)]
@@ -60,6 +61,9 @@ pub struct ZooKeeper {
     /// The most ZooKeeper connections from one IP address [default: 0, no limit]
     #[arg(long, env = "ZABRA_MAX_CONNECTIONS_PER_ADDRESS", value_name = "VALUE")]
     max_connections_per_address: Option<usize>,
+    /// The largest packet from a client, up to 16MiB, as jute.maxbuffer [default: 1048575]
+    #[arg(long, env = "ZABRA_MAX_PACKET_BYTES", value_name = "SIZE")]
+    max_packet_bytes: Option<Size>,
     /// Let whoever may write /zookeeper/config change the members [default: false]
     #[arg(long, env = "ZABRA_RECONFIG", value_name = "BOOL", value_parser = switch)]
     reconfig: Option<bool>,
@@ -109,6 +113,11 @@ impl ZooKeeper {
         if let Some(limit) = self.max_connections_per_address {
             config.max_connections_per_address = Some(limit).filter(|&limit| limit > 0);
         }
+        config.max_packet_bytes = self.max_packet_bytes.map_or(config.max_packet_bytes, Into::into);
+        ensure!(
+            (1..=MAX_PACKET_BYTES).contains(&config.max_packet_bytes),
+            "`max_packet_bytes` is out of range; give up to 16MiB, or leave it out"
+        );
         config.allows_reconfig = self.reconfig.unwrap_or(config.allows_reconfig);
         config.whitelist = self.four_letter_words.map_or(config.whitelist, Whitelist::of);
         if let Some(schemes) = self.require_login {

@@ -1,12 +1,13 @@
 //! Access control lists: who may do what to a node.
 
 use std::fmt::{self, Write};
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::BitOr;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::Error;
+use crate::{Error, Version};
 
 /// A set of rights on one node, written as letters of `cdrwa`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -158,9 +159,67 @@ impl FromStr for Acl {
     }
 }
 
+/// The addresses that an `ip` entry admits.
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only a server matches addresses"))]
+pub(crate) struct Network {
+    address: IpAddr,
+    free_bits: u32,
+    /// The first version that reads its spelling. Under an earlier one it admits nobody.
+    pub since: Version,
+}
+
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "only a server matches addresses"))]
+impl Network {
+    /// Reads `ADDRESS` or `ADDRESS/BITS` as ZooKeeper does: a leading zero is not octal, and IPv6
+    /// has no dotted tail.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (host, bits) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (address, since): (IpAddr, _) = match host.parse::<Ipv4Addr>() {
+            Ok(address) => (address.into(), Version::FIRST),
+            Err(_) if host.contains('.') => {
+                let octets: Option<Vec<u8>> = host.split('.').map(|it| it.parse().ok()).collect();
+                (<[u8; 4]>::try_from(octets?).ok()?.into(), Version::SECOND)
+            }
+            Err(_) => (host.parse().ok()?, Version::SECOND),
+        };
+        let width: u32 = if address.is_ipv4() { 32 } else { 128 };
+        let free_bits = width.checked_sub(bits.map_or(Ok(width), str::parse).ok()?)?;
+        Some(Self { address, free_bits, since })
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let difference = match (self.address, address) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).into(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => a.to_bits() ^ b.to_bits(),
+            _ => return false,
+        };
+        u128::checked_shr(difference, self.free_bits).unwrap_or(0) == 0
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn networks_admit_whom_zookeepers_do() {
+        for (text, since, inside, outside) in [
+            ("10.0.0.7", 1, "10.0.0.7", "10.0.0.6"),
+            ("10.1.2.3/09", 1, "10.127.0.0", "10.128.0.0"),
+            ("0.0.0.0/0", 1, "255.0.0.1", "::1"),
+            ("010.000.000.007", 2, "10.0.0.7", "8.0.0.7"),
+            ("::1", 2, "::1", "0.0.0.1"),
+            ("2001:0DB8:0:0:0:0:0:0/33", 2, "2001:db8:7fff::", "2001:db8:8000::"),
+            ("::/0", 2, "ffff::", "10.0.0.7"),
+        ] {
+            let network = Network::parse(text).unwrap();
+            let admits = [inside, outside].map(|it| network.contains(it.parse().unwrap()));
+            assert_eq!((network.since, admits), (Version(since), [true, false]), "{text}");
+        }
+        for text in ["", "1.2.3", "1.2.3.256", "1.2.3.4/33", "::/129", "::/", "::ffff:1.2.3.4"] {
+            assert!(Network::parse(text).is_none(), "{text}");
+        }
+    }
 
     #[test]
     fn digests_match_zookeepers() {

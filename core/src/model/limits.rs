@@ -1,13 +1,18 @@
 //! The bounds that every client and server enforces.
 
-/// The longest value of a node, in bytes.
+/// The longest value that this client can store, in bytes.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 
 /// The largest request, in bytes. All the operations of a `multi` count together.
 pub const MAX_REQUEST_BYTES: usize = MAX_VALUE_BYTES + (256 << 10);
 
-/// The longest path, in bytes.
-pub const MAX_PATH_BYTES: usize = 4096;
+/// The longest value that a ZooKeeper client or an import can store, in bytes.
+pub const MAX_ZOOKEEPER_VALUE_BYTES: usize = 16 << 20;
+
+/// The longest path, in bytes. An ensemble of version 1 takes 4,096.
+pub const MAX_PATH_BYTES: usize = 64 << 10;
+
+pub(crate) const MAX_FIRST_PATH_BYTES: usize = 4096;
 
 /// The most parts that a path can have.
 pub const MAX_PATH_DEPTH: usize = 128;

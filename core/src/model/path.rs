@@ -1,7 +1,7 @@
 //! Paths of nodes, such as `/app/locks/orders`. The rules are ZooKeeper's.
 
-use super::limits::{MAX_PATH_BYTES, MAX_PATH_DEPTH};
-use crate::{Error, Result};
+use super::limits::{MAX_FIRST_PATH_BYTES, MAX_PATH_BYTES, MAX_PATH_DEPTH};
+use crate::{Error, Result, Version};
 
 /// Checks that `path` can name a node.
 ///
@@ -55,7 +55,17 @@ fn refuse(path: &str, flaw: Option<&'static str>) -> Result<()> {
 
 /// The first rule that `path` breaks.
 pub(crate) fn flaw(path: &str) -> Option<&'static str> {
-    if is_plain(path.as_bytes()) { None } else { flaw_by_rules(path) }
+    flaw_under(path, Version::FIRST)
+}
+
+/// As [`flaw`], in an ensemble of `version`.
+pub(crate) fn flaw_under(path: &str, version: Version) -> Option<&'static str> {
+    if is_plain(path.as_bytes()) {
+        return None;
+    }
+    let is_too_new = version < Version::SECOND && path.len() > MAX_FIRST_PATH_BYTES;
+    flaw_by_rules(path)
+        .or(is_too_new.then_some("shorten it to 4096 bytes, or run `zabra upgrade finish`"))
 }
 
 /// Passes the usual path without branching on its bytes. It fails many valid ones.
@@ -77,7 +87,7 @@ fn flaw_by_rules(path: &str) -> Option<&'static str> {
         return None;
     }
     if path.len() > MAX_PATH_BYTES {
-        return Some("shorten it to 4096 bytes");
+        return Some("shorten it to 65536 bytes");
     }
     if parts.ends_with('/') {
         return Some("remove the `/` at its end");

@@ -1,6 +1,8 @@
 //! Which version each request needs. This is the one place that refuses what is too new.
 
 use super::{Change, Code, Order, Query, Request};
+use crate::limits::{MAX_REQUEST_BYTES, MAX_VALUE_BYTES, MAX_ZOOKEEPER_VALUE_BYTES};
+use crate::model::acl::Network;
 use crate::{Acl, Version};
 
 impl Request {
@@ -10,8 +12,14 @@ impl Request {
     /// new this returns false, and leaves a request that only holds its place.
     #[must_use]
     pub fn fit_to(&mut self, version: Version) -> bool {
+        if version >= Version::NEWEST {
+            return true;
+        }
+        let is_large = self.exceeds(MAX_VALUE_BYTES);
         match self {
-            _ if version >= Version::NEWEST => {}
+            Self::Write { changes, .. } if is_large => {
+                *changes = vec![Change::Fail { code: Code::TooLarge }];
+            }
             Self::Write { changes, .. } => changes
                 .iter_mut()
                 .filter(|change| change.needs() > version)
@@ -23,6 +31,17 @@ impl Request {
             _ => {}
         }
         true
+    }
+
+    /// Whether it is too large for any version.
+    pub fn is_oversized(&self, is_native: bool) -> bool {
+        self.exceeds(if is_native { MAX_VALUE_BYTES } else { MAX_ZOOKEEPER_VALUE_BYTES })
+    }
+
+    fn exceeds(&self, value_bytes: usize) -> bool {
+        let has_larger_value = matches!(self, Self::Write { changes, .. }
+            if changes.iter().any(|change| change.data_len() > value_bytes));
+        has_larger_value || self.weight() > value_bytes + (MAX_REQUEST_BYTES - MAX_VALUE_BYTES)
     }
 }
 
@@ -39,7 +58,11 @@ impl Change {
 
 impl Acl {
     pub(crate) fn needs(&self) -> Version {
-        if self.identity.scheme == "sasl" { Version::SECOND } else { Version::FIRST }
+        match self.identity.scheme.as_str() {
+            "sasl" => Version::SECOND,
+            "ip" => Network::parse(&self.identity.id).map_or(Version::FIRST, |it| it.since),
+            _ => Version::FIRST,
+        }
     }
 }
 

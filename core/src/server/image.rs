@@ -21,6 +21,8 @@ use super::storage::format::Flaw;
 use super::storage::meta::{META_FILE, Meta};
 use super::storage::snapshot_file::read_snapshot;
 use super::storage::{Job, OpenError, Recovered, Storage};
+use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_VALUE_BYTES};
+use crate::protocol::Password;
 use crate::{Acl, Epoch, SessionId, Version, Zxid, path};
 
 /// The source may have gone on for many epochs after the image was taken. Starting far ahead
@@ -46,6 +48,15 @@ pub struct ImageNode {
     pub aversion: u64,
     /// How many children it has ever had, which is the next sequence suffix.
     pub children_created: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImageSession {
+    pub id: SessionId,
+    pub timeout: Duration,
+    /// What a ZooKeeper client resumes it with. Without one it cannot be resumed, and keeps its
+    /// ephemeral nodes until it times out.
+    pub password: Option<Password>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +85,8 @@ pub struct Summary {
 pub struct Image {
     state: State,
     added: Vec<ImageNode>,
+    /// Those of the added sessions. No session that was read from a file is resumed.
+    passwords: BTreeMap<SessionId, Password>,
 }
 
 impl Image {
@@ -87,7 +100,7 @@ impl Image {
         let read = std::fs::File::open(file).and_then(|opened| read_snapshot(&opened));
         let state = read.unwrap_or_else(|error| Err(Flaw::Damaged(error.to_string())));
         let state = state.map_err(|flaw| OpenError::Unreadable { file: file.to_owned(), flaw })?;
-        Ok(Self { state, added: Vec::new() })
+        Ok(Self { state, ..Self::default() })
     }
 
     /// Reads a stopped server's files, and changes nothing.
@@ -103,7 +116,7 @@ impl Image {
         while let Some(entry) = history.take_unapplied(history.last()) {
             state.apply(entry, &mut Vec::new());
         }
-        Ok(Self { state, added: Vec::new() })
+        Ok(Self { state, ..Self::default() })
     }
 
     /// What was read, as the chunks of a backup.
@@ -114,11 +127,12 @@ impl Image {
     /// Nodes may come in any order.
     pub fn add_node(&mut self, node: ImageNode) {
         self.advance_to(node.czxid.max(node.mzxid).max(node.pzxid));
+        self.state.version = self.state.version.max(node.needs());
         self.added.push(node);
     }
 
-    /// The session cannot be resumed; it keeps its ephemeral nodes until it times out.
-    pub fn add_session(&mut self, id: SessionId, timeout: Duration) {
+    pub fn add_session(&mut self, ImageSession { id, timeout, password }: ImageSession) {
+        self.passwords.extend(password.map(|password| (id, password)));
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u32::MAX);
         self.state.sessions.insert(id, Arc::new(Session::new(id, None, timeout_ms, false)));
     }
@@ -139,10 +153,13 @@ impl Image {
         nodes
     }
 
-    /// Its sessions, with their timeouts.
-    pub fn sessions(&self) -> impl Iterator<Item = (SessionId, Duration)> {
-        let sessions = self.state.sessions.values();
-        sessions.map(|session| (session.id, Duration::from_millis(session.timeout_ms.into())))
+    /// The sessions of the snapshot that was read.
+    pub fn sessions(&self) -> impl Iterator<Item = ImageSession> {
+        self.state.sessions.values().map(|session| ImageSession {
+            id: session.id,
+            timeout: session.timeout(),
+            password: session.password.filter(|_| !session.is_native),
+        })
     }
 
     /// The snapshot that was read; added nodes count only once installed.
@@ -176,7 +193,8 @@ impl Image {
             self.state.tree.modify(slot, |node| node.data = Some(Bytes::new()).into());
         }
         for session in self.state.sessions.values_mut() {
-            *session = Arc::new(Session::new(session.id, None, session.timeout_ms, false));
+            let password = self.passwords.get(&session.id).copied();
+            *session = Arc::new(Session::new(session.id, password, session.timeout_ms, false));
         }
 
         let failed = |source: io::Error| OpenError::Io { dir: data_dir.to_owned(), source };
@@ -218,7 +236,11 @@ impl Image {
             if let Life::Ephemeral(owner) = node.life
                 && !self.state.sessions.contains_key(&owner)
             {
-                self.add_session(owner, ORPHAN_TIMEOUT);
+                self.add_session(ImageSession {
+                    id: owner,
+                    timeout: ORPHAN_TIMEOUT,
+                    password: None,
+                });
             }
             let tree = &mut self.state.tree;
             let (place, children) = match tree.find(&node.path) {
@@ -258,6 +280,14 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 }
 
 impl ImageNode {
+    /// The first version that holds it, and reads its ACL as it is meant.
+    fn needs(&self) -> Version {
+        let is_large = self.path.len() > MAX_FIRST_PATH_BYTES
+            || self.data.as_ref().is_some_and(|data| data.len() > MAX_VALUE_BYTES);
+        let for_size = if is_large { Version::SECOND } else { Version::FIRST };
+        self.acl.iter().map(Acl::needs).fold(for_size, Version::max)
+    }
+
     fn of(node: &Znode) -> Self {
         let Counters { pzxid, created, aversion, .. } = node.counters();
         Self {

@@ -1,22 +1,23 @@
 //! Turns the replayed tree into zabra's nodes.
 
-use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use zabra_core::limits::{MAX_ACL_ENTRIES, MAX_VALUE_BYTES};
-use zabra_core::server::image::{ImageNode, Life};
+use zabra_core::limits::{MAX_ACL_ENTRIES, MAX_ZOOKEEPER_VALUE_BYTES};
+use zabra_core::server::image::{ImageNode, ImageSession, Life};
 use zabra_core::{Error, SessionId, path};
 
 use super::tree::{CONTAINER, Node, TTL_MARK, TTL_MILLIS, Tree};
 use super::{ImportError, Result};
+use crate::password;
 
 const SCHEMES: [&str; 5] = ["world", "digest", "ip", "x509", "sasl"];
 
-pub(super) fn sessions(tree: &Tree) -> BTreeMap<SessionId, Duration> {
+pub(super) fn sessions(tree: &Tree, are_resumable: bool) -> Vec<ImageSession> {
     let session = |(id, timeout_ms): (&i64, &i32)| {
-        (SessionId(id.cast_unsigned()), Duration::from_millis(timeout_ms.unsigned_abs().into()))
+        let id = SessionId(id.cast_unsigned());
+        let timeout = Duration::from_millis(timeout_ms.unsigned_abs().into());
+        ImageSession { id, timeout, password: are_resumable.then(|| password::of(id)) }
     };
     tree.sessions.iter().map(session).collect()
 }
@@ -41,11 +42,6 @@ pub(super) fn nodes(mut tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<Im
     warn("ACL entries of custom schemes are kept, but admit nobody", |node| {
         node.acl.iter().any(|entry| !SCHEMES.contains(&entry.identity.scheme.as_str()))
     });
-    warn("`ip` entries with IPv6 or leading zeros are kept, but admit nobody", |node| {
-        let mut entries =
-            node.acl.iter().map(|entry| &entry.identity).filter(|it| it.scheme == "ip");
-        entries.any(|it| it.id.split('/').next().unwrap_or_default().parse::<Ipv4Addr>().is_err())
-    });
     warn("quotas are kept as nodes, but not enforced", |node| {
         node.path.starts_with("/zookeeper/quota/") && node.path.ends_with("/zookeeper_limits")
     });
@@ -59,7 +55,9 @@ fn convert(path: String, node: Node) -> Result<ImageNode> {
     let size = node.data.as_ref().map_or(0, Bytes::len);
     let excess = match path::validate(&path) {
         Err(Error::BadPath { reason, .. }) => Some(format!("its path is not allowed ({reason})")),
-        _ if size > MAX_VALUE_BYTES => Some(format!("it has {size} bytes, over {MAX_VALUE_BYTES}")),
+        _ if size > MAX_ZOOKEEPER_VALUE_BYTES => {
+            Some(format!("it has {size} bytes, over {MAX_ZOOKEEPER_VALUE_BYTES}"))
+        }
         _ if acl.len() > MAX_ACL_ENTRIES => {
             Some(format!("its ACL has {} entries, over {MAX_ACL_ENTRIES}", acl.len()))
         }

@@ -14,12 +14,10 @@ mod tests;
 mod tree;
 mod txn;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use zabra_core::server::image::{Image, ImageNode};
-use zabra_core::{SessionId, Zxid};
+use zabra_core::Zxid;
+use zabra_core::server::image::{Image, ImageNode, ImageSession};
 
 pub use self::error::{Damage, ImportError};
 use self::files::DataFile;
@@ -43,6 +41,8 @@ pub struct Source {
     pub ignores_digest: bool,
     /// Without a snapshot, takes the logs for all that there ever was.
     pub trusts_empty_snapshot: bool,
+    /// Lets no client resume its session.
+    pub drops_sessions: bool,
 }
 
 /// What a [`Source`] held.
@@ -51,8 +51,8 @@ pub struct Source {
 pub struct Imported {
     /// Every node but `/zookeeper/config`, in no order.
     pub nodes: Vec<ImageNode>,
-    /// The sessions that were open, with their timeouts.
-    pub sessions: BTreeMap<SessionId, Duration>,
+    /// The sessions that were open.
+    pub sessions: Vec<ImageSession>,
     /// The last write.
     pub zxid: Zxid,
     /// The snapshot that was used; empty if there was none.
@@ -113,8 +113,10 @@ impl Source {
             }
             warnings.push("the tree does not match the digest that ZooKeeper logged".to_owned());
         }
+        // A client may have seen the writes that a snapshot alone lacks, and must not go back in time.
+        let keeps_sessions = !self.drops_sessions && !self.is_snapshot_only;
         Ok(Imported {
-            sessions: convert::sessions(&replay.tree),
+            sessions: convert::sessions(&replay.tree, keeps_sessions),
             nodes: convert::nodes(replay.tree, &mut warnings)?,
             zxid: replay.zxid,
             snapshot: file.path.clone(),
@@ -180,7 +182,7 @@ impl Imported {
     pub fn into_image(self) -> Image {
         let mut image = Image::new();
         image.advance_to(self.zxid);
-        self.sessions.into_iter().for_each(|(id, timeout)| image.add_session(id, timeout));
+        self.sessions.into_iter().for_each(|session| image.add_session(session));
         self.nodes.into_iter().for_each(|node| image.add_node(node));
         image
     }

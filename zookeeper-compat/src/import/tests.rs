@@ -1,5 +1,7 @@
 //! Properties of the parsers, on files that ZooKeeper wrote and on arbitrary bytes.
 
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
@@ -163,7 +165,7 @@ fn with_node(path: &str, data: &[u8], scheme: &str) -> (Result<Vec<ImageNode>>, 
 fn names_a_node_that_zabra_cannot_hold() {
     let refusal =
         |path: &str, data: &[u8]| with_node(path, data, "world").0.unwrap_err().to_string();
-    assert!(refusal("/big", &vec![0; (1 << 20) + 1]).contains("\"/big\": it has 1048577 bytes"));
+    assert!(refusal("/big", &vec![0; (16 << 20) + 1]).contains("\"/big\": it has 16777217 bytes"));
     assert!(refusal(&format!("/{}", "n".repeat(4096)), b"").contains("4096 bytes"));
     assert!(refusal("/no/parent", b"").contains("has no parent"));
 }
@@ -171,7 +173,6 @@ fn names_a_node_that_zabra_cannot_hold() {
 #[test]
 fn warns_of_what_loses_its_effect() {
     assert!(with_node("/custom", b"", "token").1[0].contains("\"/custom\""));
-    assert!(with_node("/unreadable", b"", "ip").1[0].contains("IPv6"));
     assert!(with_node("/kerberos", b"", "sasl").1.is_empty());
     assert!(with_node("/zookeeper/quota/zookeeper_limits", b"", "world").1[0].contains("quotas"));
     assert!(with_node("/plain", b"", "world").1.is_empty());

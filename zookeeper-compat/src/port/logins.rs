@@ -13,7 +13,7 @@ use super::audit::Audit;
 use super::connection::Hangup;
 use crate::jute::Reader;
 use crate::sasl::{Exchange, MAX_TOKEN_BYTES, Step};
-use crate::wire::{Batch, Fault, MAX_PACKET_BYTES, Next, Opcode};
+use crate::wire::{Batch, Fault, Next, Opcode};
 
 /// How long a connection has for a login that is required.
 const LOGIN_TIME: Duration = Duration::from_secs(10);
@@ -71,7 +71,7 @@ impl<'a> Logins<'a> {
     }
 
     pub fn max_packet_bytes(&self) -> usize {
-        if self.deadline.is_some() { MAX_TOKEN_BYTES } else { MAX_PACKET_BYTES }
+        if self.deadline.is_some() { MAX_TOKEN_BYTES } else { self.port.config.max_packet_bytes }
     }
 
     /// Whether `packet` must go through [`Logins::handle`], once all before it are submitted.

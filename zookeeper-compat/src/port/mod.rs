@@ -33,6 +33,8 @@ use crate::sasl::{Mechanism, SaslConfig, SaslError};
 pub struct PortConfig {
     /// The most connections from one IP address; `None` is no limit of its own.
     pub max_connections_per_address: Option<usize>,
+    /// The largest packet that a client may send.
+    pub max_packet_bytes: usize,
     /// The four-letter words that are answered.
     pub whitelist: Whitelist,
     /// The `tickTime` that `conf` reports.
@@ -63,6 +65,7 @@ impl Default for PortConfig {
     fn default() -> Self {
         Self {
             max_connections_per_address: None,
+            max_packet_bytes: crate::wire::DEFAULT_PACKET_BYTES,
             whitelist: Whitelist::default(),
             tick: Duration::from_secs(3),
             membership: String::new(),

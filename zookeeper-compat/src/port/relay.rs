@@ -168,7 +168,13 @@ fn unsaid_cause(reply: &Reply) -> Option<&str> {
             Some("its request needs `zabra upgrade finish` first")
         }
         Reply::Declined { reason, .. } => Some(reason),
-        Reply::Refused { code: Code::TooLarge, .. } => Some("its request is past a limit of size"),
+        Reply::Refused { code: Code::TooLarge, .. } => Some(
+            "its request is past a limit of size; one over 1 MiB needs `zabra upgrade finish` first",
+        ),
+        Reply::Refused { code: Code::BadPath, .. } => Some(
+            "its path is malformed, built in, or past 128 parts or 65536 bytes; one over 4096 \
+             needs `zabra upgrade finish` first",
+        ),
         _ => None,
     }
 }

@@ -17,8 +17,11 @@ pub use connect::Connect;
 pub use request::{Awaited, Batch, Next};
 pub use response::Encoder;
 
-/// The largest packet that a client may send: ZooKeeper's default `jute.maxbuffer`.
-pub const MAX_PACKET_BYTES: usize = 0xf_ffff;
+/// The largest packet that a client may send, unless `jute.maxbuffer` says otherwise.
+pub const DEFAULT_PACKET_BYTES: usize = 0xf_ffff;
+
+/// The most that `jute.maxbuffer` can allow.
+pub const MAX_PACKET_BYTES: usize = zabra_core::limits::MAX_ZOOKEEPER_VALUE_BYTES;
 
 /// The node in which ZooKeeper publishes its membership.
 pub(crate) const CONFIG_NODE: &str = "/zookeeper/config";

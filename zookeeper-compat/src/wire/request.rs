@@ -157,13 +157,15 @@ fn translate(opcode: Opcode, body: &mut Reader) -> Result<(Request, Shape), Faul
         Opcode::MULTI => multi(body)?,
         Opcode::MULTI_READ => multi_read(body)?,
         Opcode::SYNC => {
-            let path = body.string()?;
-            // The path waits here for its reply, where the session's window does not weigh it.
+            let path = text(body)?;
             if path.len() > MAX_PATH_BYTES {
                 return Err(Fault::BadArguments);
             }
-            let round = Request::Read { query: Query::Nothing, is_linearizable: true };
-            (round, Shape::Echo(path.into()))
+            // The path waits here for its reply. Looking for no watches on it does nothing, but
+            // makes the session's window weigh it.
+            let echo = Shape::Echo(path.as_str().into());
+            let query = Query::Unwatch { path, id: WATCH, kinds: Vec::new(), only_look: true };
+            (Request::Read { query, is_linearizable: true }, echo)
         }
         Opcode::CLOSE_SESSION => (Request::Close, Shape::Plain),
         _ => {

@@ -47,7 +47,8 @@ fn three_creates() -> Vec<u8> {
 
 #[test]
 fn a_length_is_judged_before_its_packet_arrives() {
-    let take = |length: i32| take_packet(&mut &length.to_be_bytes()[..], MAX_PACKET_BYTES).is_ok();
+    let take =
+        |length: i32| take_packet(&mut &length.to_be_bytes()[..], DEFAULT_PACKET_BYTES).is_ok();
     assert_eq!([take(0xf_ffff), take(0x10_0000), take(-1)], [true, false, false]);
 }
 

@@ -18,6 +18,7 @@ use zabra_core::ServerId;
 
 use self::properties::{Properties, ReadFile, Setting, read_text};
 pub use self::tls::ZooTls;
+use crate::wire::MAX_PACKET_BYTES;
 use crate::{PortConfig, Whitelist};
 pub(crate) use server_line::ServerLine;
 use server_line::{ANY_HOST, Address, parse_host, parse_port};
@@ -322,6 +323,9 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
     logins::take(file, &mut port)?;
     port.allows_reconfig = file.take_flag("reconfigEnabled")?;
     port.is_audited = file.take_flag("audit.enable")?;
+    if let Some(setting) = file.take_given("jute.maxbuffer") {
+        port.max_packet_bytes = packet_bytes(&setting)?;
+    }
     port.tick = file.take_millis("tickTime")?.unwrap_or(port.tick);
     port.max_connections_per_address =
         take_limit(file, "maxClientCnxns", DEFAULT_MAX_CLIENT_CNXNS)?;
@@ -337,6 +341,23 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
         port.membership += CONFIG_VERSION;
     }
     Ok(port)
+}
+
+/// Java reads it as hexadecimal after `0x` or `#`, and as octal after `0`.
+fn packet_bytes(setting: &Setting) -> Result<usize> {
+    let text = setting.value.to_ascii_lowercase();
+    let bytes = match text.strip_prefix("0x").or(text.strip_prefix('#')) {
+        Some(digits) => usize::from_str_radix(digits, 16),
+        None => usize::from_str_radix(&text, if text.starts_with('0') { 8 } else { 10 }),
+    };
+    let bytes = bytes.ok().filter(|bytes| *bytes > 0);
+    let bytes = bytes.ok_or_else(|| setting.expected("a number of bytes, such as 4194304"))?;
+    if bytes > MAX_PACKET_BYTES {
+        tracing::warn!(
+            "`jute.maxbuffer` is {bytes}, but packets can have {MAX_PACKET_BYTES} bytes at most"
+        );
+    }
+    Ok(bytes.min(MAX_PACKET_BYTES))
 }
 
 /// It has no logins, so it opens only where the file asks for it, and in plain HTTP. Otherwise its

@@ -39,6 +39,23 @@ fn with(line: &str) -> Result<ZooCfg> {
 }
 
 #[test]
+fn the_largest_packet_is_read_as_java_reads_it() {
+    let bytes = |line| with(line).map(|config| config.port.max_packet_bytes);
+    for (line, expected) in [
+        ("", 0xf_ffff),
+        ("jute.maxbuffer=4194304", 4 << 20),
+        ("-Djute.maxbuffer=0x9FFFFF", 0x9f_ffff),
+        ("jute.maxbuffer=0100000", 1 << 15),
+        ("jute.maxbuffer=50000000", 16 << 20),
+    ] {
+        assert_eq!(bytes(line).unwrap(), expected, "{line}");
+    }
+    for line in ["jute.maxbuffer=4M", "jute.maxbuffer=0", "jute.maxbuffer=-1"] {
+        assert!(bytes(line).unwrap_err().to_string().contains("a number of bytes"), "{line}");
+    }
+}
+
+#[test]
 fn reads_an_ensemble() {
     let config = load(ENSEMBLE, "2\n").unwrap();
     let servers: Vec<_> = (config.servers.iter())

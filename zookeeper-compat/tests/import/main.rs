@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
-use zabra_core::server::image::{ImageNode, Life};
+use zabra_core::server::image::{ImageNode, ImageSession, Life};
 use zabra_core::{SessionId, Zxid, path};
 use zabra_zookeeper_compat::export::export;
 use zabra_zookeeper_compat::import::{Damage, ImportError, Imported, Source};
@@ -103,7 +103,8 @@ fn assert_matches_zookeeper(name: &str, imported: &Imported) {
         let (found, from) = (describe(node, &imported.nodes), &imported.snapshot);
         assert_eq!(Some(found), expected.remove(&node.path), "{name}: {} of {from:?}", node.path);
         if let Life::Ephemeral(owner) = node.life {
-            assert_eq!(imported.sessions[&owner].as_secs(), 600);
+            let session = imported.sessions.iter().find(|session| session.id == owner).unwrap();
+            assert_eq!((session.timeout.as_secs(), session.password.is_some()), (600, true));
         }
     }
     assert!(expected.is_empty(), "{name} lacks {expected:?}");
@@ -260,12 +261,13 @@ fn an_export_reads_back_as_the_same_tree_and_sessions() {
     };
     for name in ["plain", "gz"] {
         let (original, target) = (Copy::of(name).read().unwrap(), Copy(TempDir::new().unwrap()));
-        let sessions = Vec::from_iter(original.sessions.clone());
+        let sessions = original.sessions.clone();
         let write = || export(original.nodes.clone(), &sessions, original.zxid, target.0.path());
         assert!(write().unwrap().zxid > original.zxid);
         assert!(write().unwrap_err().to_string().contains("is not empty"));
         let back = read(Source { is_snapshot_only: true, ..target.source() }).unwrap();
         assert_eq!(by_path(&back.nodes), by_path(&original.nodes));
-        assert_eq!(back.sessions, original.sessions);
+        let dropped = sessions.iter().map(|session| ImageSession { password: None, ..*session });
+        assert_eq!(back.sessions, Vec::from_iter(dropped));
     }
 }

@@ -1,9 +1,10 @@
 //! Who a caller is, and what ACLs let them do.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use crate::limits::MAX_ACL_ENTRIES;
+use crate::model::acl::Network;
 use crate::protocol::Code;
 use crate::protocol::codec::cbor_struct;
 use crate::{Acl, Identity, Permissions, Version};
@@ -45,14 +46,17 @@ impl Credentials {
         }
     }
 
-    /// Whether `acl` gives this caller any of `wanted`.
+    /// What this caller may do in an ensemble of `version`.
+    pub fn under(&self, version: Version) -> Rights<'_> {
+        Rights { credentials: self, version }
+    }
+
     pub fn may(&self, wanted: Permissions, acl: &StoredAcl) -> bool {
-        let grants = |entry: &Acl| entry.permissions.intersects(wanted) && self.is(&entry.identity);
-        self.is_super || acl.as_ref().is_none_or(|entries| entries.iter().any(grants))
+        self.under(Version::FIRST).may(wanted, acl)
     }
 
     pub fn require(&self, wanted: Permissions, acl: &StoredAcl) -> Result<(), Code> {
-        self.may(wanted, acl).then_some(()).ok_or(Code::Denied)
+        self.under(Version::FIRST).require(wanted, acl)
     }
 
     /// Checks an ACL that this caller wants to store, and puts their identities for `auth`.
@@ -78,13 +82,33 @@ impl Credentials {
         }
         if resolved.is_empty() { Err(Code::BadAcl) } else { Ok(store(resolved)) }
     }
+}
 
-    fn is(&self, identity: &Identity) -> bool {
-        match (identity.scheme.as_str(), self.address()) {
-            ("world", _) => true,
-            ("ip", IpAddr::V4(address)) => parse_network(&identity.id)
-                .is_some_and(|(network, mask)| (address.to_bits() ^ network) & mask == 0),
-            _ => self.proven().contains(identity),
+/// Judges ACLs for one caller, by the rules of one version.
+#[derive(Clone, Copy)]
+pub struct Rights<'a> {
+    credentials: &'a Credentials,
+    version: Version,
+}
+
+impl Rights<'_> {
+    /// Whether `acl` gives the caller any of `wanted`.
+    pub fn may(self, wanted: Permissions, acl: &StoredAcl) -> bool {
+        let grants = |entry: &Acl| entry.permissions.intersects(wanted) && self.is(&entry.identity);
+        self.credentials.is_super || acl.as_ref().is_none_or(|entries| entries.iter().any(grants))
+    }
+
+    pub fn require(self, wanted: Permissions, acl: &StoredAcl) -> Result<(), Code> {
+        self.may(wanted, acl).then_some(()).ok_or(Code::Denied)
+    }
+
+    fn is(self, identity: &Identity) -> bool {
+        match identity.scheme.as_str() {
+            "world" => true,
+            "ip" => Network::parse(&identity.id).is_some_and(|network| {
+                network.since <= self.version && network.contains(self.credentials.address())
+            }),
+            _ => self.credentials.proven().contains(identity),
         }
     }
 }
@@ -101,18 +125,8 @@ fn is_valid(Identity { scheme, id }: &Identity) -> bool {
     match scheme.as_str() {
         "world" => id == "anyone",
         "digest" => id.trim_end_matches(':').split(':').count() == 2,
-        "ip" => parse_network(id).is_some(),
+        "ip" => Network::parse(id).is_some(),
         "x509" | "sasl" => !id.is_empty(),
         _ => false,
     }
-}
-
-/// The address and mask of `a.b.c.d` or `a.b.c.d/bits`.
-fn parse_network(text: &str) -> Option<(u32, u32)> {
-    let (address, bits) = text.split_once('/').unwrap_or((text, "32"));
-    let free_bits = 32_u32.checked_sub(bits.parse().ok()?)?;
-    Some((
-        address.parse::<Ipv4Addr>().ok()?.to_bits(),
-        u32::MAX.checked_shl(free_bits).unwrap_or(0),
-    ))
 }

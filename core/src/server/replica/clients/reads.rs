@@ -2,13 +2,14 @@
 
 use super::connection::{Connection, ConnectionId, weight_of_node, weight_of_part};
 use super::watches::{Listener, Watches};
-use crate::limits::{MAX_PAGE_CHILDREN, MAX_PATH_BYTES};
+use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_PAGE_CHILDREN, MAX_PATH_BYTES};
 use crate::protocol::{
-    Code, Heard, Listing, Part, Query, Reply, Response, Seen, WatchId, WatchKind,
+    Code, Heard, Listing, MAX_RESPONSE_FRAME_BYTES, Part, Query, Reply, Response, Seen, WatchId,
+    WatchKind,
 };
 use crate::server::ServerConfig;
 use crate::server::state::State;
-use crate::server::state::access::entries_of;
+use crate::server::state::access::{Rights, entries_of};
 use crate::server::state::snapshot::CHUNK_BYTES;
 use crate::server::state::znode::Znode;
 use crate::{Child, Event, EventKind, Identity, Page, Permissions, path};
@@ -17,6 +18,8 @@ use crate::{Child, Event, EventKind, Identity, Page, Permissions, path};
 const PAGE_BYTES: usize = 1 << 20;
 /// The most that the parts of one answer come to.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
+/// The most that an answer to a native client holds. Only a ZooKeeper client's value can be more.
+const MAX_NATIVE_BYTES: usize = MAX_RESPONSE_FRAME_BYTES - (256 << 10);
 
 pub struct Reader<'a> {
     pub config: &'a ServerConfig,
@@ -46,6 +49,8 @@ impl<'a> Reader<'a> {
                     Code::BadRequest
                 }),
             };
+            let fits = self.can_send(bytes + weight_of_part(&part));
+            let part = if fits { part } else { Part::Refused(Code::TooLarge) };
             bytes += weight_of_part(&part);
             parts.push(part);
         }
@@ -57,6 +62,9 @@ impl<'a> Reader<'a> {
         Ok(match query {
             Query::Get { path, watch } => {
                 let node = self.open(&path, Permissions::READ)?;
+                if !self.can_send(node.value().len()) {
+                    return Err(Code::TooLarge);
+                }
                 self.watch_once(&path, WatchKind::Data, watch)?;
                 Reply::Node(node.node())
             }
@@ -127,9 +135,17 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn rights(&self) -> Rights<'_> {
+        self.connection.credentials.under(self.state.version)
+    }
+
+    fn can_send(&self, bytes: usize) -> bool {
+        bytes <= MAX_NATIVE_BYTES || !self.connection.is_native()
+    }
+
     fn open(&self, path: &str, right: Permissions) -> Result<&'a Znode, Code> {
         let node = self.state.tree.get(path).ok_or(Code::NoNode)?;
-        self.connection.credentials.require(right, node.acl()).map(|()| node)
+        self.rights().require(right, node.acl()).map(|()| node)
     }
 
     fn page(
@@ -151,9 +167,13 @@ impl<'a> Reader<'a> {
             && bytes < max_bytes
             && let Some(child) = if is_reversed { siblings.next_back() } else { siblings.next() }
         {
-            let node = (with_data
-                && self.connection.credentials.may(Permissions::READ, child.acl()))
-            .then(|| child.node());
+            let is_shown = with_data
+                && self.rights().may(Permissions::READ, child.acl())
+                && self.can_send(child.value().len());
+            if is_shown && !self.can_send(bytes + child.value().len()) {
+                return Page { children, has_more: true, parent: parent.stat() };
+            }
+            let node = is_shown.then(|| child.node());
             let name = path::name(&child.path).to_owned();
             bytes += name.len() + weight_of_node(node.as_ref());
             children.push(Child { name, place: child.place, node });
@@ -163,7 +183,7 @@ impl<'a> Reader<'a> {
 
     fn acl(&self, node: &Znode) -> Reply {
         let mut acl = entries_of(node.acl());
-        if !self.connection.credentials.may(Permissions::ADMIN, node.acl()) {
+        if !self.rights().may(Permissions::ADMIN, node.acl()) {
             for Identity { id, .. } in
                 acl.iter_mut().map(|entry| &mut entry.identity).filter(|it| it.scheme == "digest")
             {
@@ -200,7 +220,9 @@ impl<'a> Reader<'a> {
         if path.len() > MAX_PATH_BYTES {
             return Err(Code::BadPath);
         }
-        if self.watches.count_of(self.id) >= self.config.limits.max_watches_per_session
+        // A long path is taken only while few are watched, so that the limit still bounds memory.
+        let share = path.len().div_ceil(MAX_FIRST_PATH_BYTES).max(1);
+        if self.watches.count_of(self.id) * share >= self.config.limits.max_watches_per_session
             && !self.watches.contains(path, listener.kind, self.id, listener.id)
         {
             return Err(Code::TooManyWatches);
@@ -235,8 +257,7 @@ impl<'a> Reader<'a> {
             }
             _ => (node.mzxid > seen.zxid).then_some(EventKind::Changed),
         };
-        let is_hidden =
-            is_native && !self.connection.credentials.may(Permissions::READ, node.acl());
+        let is_hidden = is_native && !self.rights().may(Permissions::READ, node.acl());
         missed.map(|kind| if is_hidden { EventKind::Resync } else { kind })
     }
 }
