@@ -70,7 +70,7 @@ impl Order {
     fn needs(&self) -> Version {
         match self {
             Self::Describe | Self::FinishUpgrade => Version::FIRST,
-            Self::Lead { .. } | Self::EditMembers { .. } => Version::SECOND,
+            _ => Version::SECOND,
         }
     }
 }
