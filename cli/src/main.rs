@@ -47,6 +47,8 @@ subcommands! {
     Status(commands::status::ShowStatus),
     Member(commands::member::Members),
     Upgrade(commands::upgrade::Upgrade),
+    Session(commands::session::Sessions),
+    Quota(commands::quota::Quotas),
     Backup(commands::backup::Backup),
     Restore(commands::backup::Restore),
     Import(commands::import::Import),

@@ -102,7 +102,15 @@ fn main() {
     compare::<_, RequestTuple>("request", Request::Write { number, confirmed, changes });
     compare::<_, EntryTuple>(
         "entry",
-        Entry { zxid, previous: zxid, committed: zxid, time_ms, is_full: false, txn },
+        Entry {
+            zxid,
+            previous: zxid,
+            committed: zxid,
+            time_ms,
+            is_full: false,
+            txn,
+            max_data_bytes: 4 << 30,
+        },
     );
     compare::<_, ResponseTuple>(
         "reply",

@@ -56,6 +56,9 @@ pub enum Error {
     /// The ensemble holds as much data as it is configured to.
     #[error("the ensemble is full and refused {path:?}; delete data, or raise `max_data_bytes`")]
     Full { path: String },
+    /// The write would take a subtree past a hard limit of its [`Quota`](crate::Quota).
+    #[error("{path:?} would exceed a quota; delete data, or see `zabra quota list` and raise it")]
+    QuotaExceeded { path: String },
     /// The session has as many watches as its server allows.
     #[error("too many watches to add {path:?}; drop some, or raise `max_watches_per_session`")]
     TooManyWatches { path: String },
@@ -122,6 +125,7 @@ impl Error {
             Code::BadTtl => Self::BadTtl { path },
             Code::TooLarge => Self::ReplyTooLarge { path },
             Code::Full => Self::Full { path },
+            Code::QuotaExceeded => Self::QuotaExceeded { path },
             Code::TooManyWatches => Self::TooManyWatches { path },
             Code::Overloaded => Self::Overloaded,
             Code::NeedsUpgrade => Self::NeedsUpgrade,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use zabra_core::{ServerId, Status};
+use zabra_core::{Room, ServerId, Status};
 
 use super::survey::{Survey, leads};
 use crate::connection::ClientArgs;
@@ -36,6 +36,7 @@ enum Answer {
         /// How many of the leader's writes the server lacks.
         lag: Option<u32>,
         is_upgrade_unfinished: bool,
+        room: Room,
     },
     Down {
         id: Option<ServerId>,
@@ -82,7 +83,7 @@ fn row(survey: &Survey, address: &str, answer: &Result<Status, String>) -> Row {
             let lag =
                 best.filter(|best| leads(best)).and_then(|best| crate::server::lag(best, held));
             let is_upgrade_unfinished = survey.statuses().any(Status::is_upgrade_unfinished);
-            Answer::Up { status, lag, is_upgrade_unfinished }
+            Answer::Up { room: status.room(), status, lag, is_upgrade_unfinished }
         }
         Err(error) => {
             let member = members.find(|member| member.client_address.as_deref() == Some(address));
@@ -92,7 +93,7 @@ fn row(survey: &Survey, address: &str, answer: &Result<Status, String>) -> Row {
     Row { address: address.to_owned(), answer }
 }
 
-/// What an operator has begun, and may have forgotten.
+/// What needs an operator: a tree that is filling up, or work that was begun and not finished.
 fn notes(survey: &Survey) -> impl Iterator<Item = String> {
     let serving = survey.statuses().filter(|status| status.is_serving);
     let upgrade = serving.filter(|status| status.is_upgrade_unfinished()).take(1).map(|status| {
@@ -100,7 +101,8 @@ fn notes(survey: &Survey) -> impl Iterator<Item = String> {
         format!("An upgrade is unfinished: the ensemble is at version {version}. See `zabra upgrade status`.")
     });
     let members = survey.best().into_iter().flat_map(|best| &best.members);
-    upgrade.chain(members.filter_map(|member| {
+    let room = survey.best().ok().and_then(Status::room_warning);
+    room.into_iter().chain(upgrade).chain(members.filter_map(|member| {
         Some(format!("Server {} is {}. See `zabra member list`.", member.id, member.change?))
     }))
 }
@@ -109,17 +111,18 @@ fn table(rows: &[Row]) -> String {
     let width = rows.iter().map(|row| row.address.len()).fold("ADDRESS".len(), usize::max);
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
     let mut lines = vec![format!(
-        "ID  {:width$}  ROLE       EPOCH  ZXID             LAG    NODES    CLIENTS",
+        "ID  {:width$}  ROLE       EPOCH  ZXID             LAG    NODES    USED  CLIENTS",
         "ADDRESS"
     )];
     lines.extend(rows.iter().map(|Row { address, answer }| match answer {
         Answer::Up { status, lag, .. } => {
             let Status { id, role, epoch, zxid, nodes, connections, .. } = status;
             let lag = or_dash(lag.map(|lag| lag.to_string()));
+            let used = or_dash(status.fullness().map(|it| format!("{}%", (it * 100.0).floor())));
             let note = if status.is_serving { "" } else { " (not serving)" };
             format!(
                 "{id:3} {address:width$}  {role:10} {epoch:6} {zxid:16} {lag:6} {nodes:<8} \
-                 {connections}{note}"
+                 {used:5} {connections}{note}"
             )
         }
         Answer::Down { id, error } => {

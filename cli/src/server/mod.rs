@@ -3,9 +3,11 @@
 pub mod admin;
 mod admin_server;
 pub mod join;
+mod lookout;
+mod metrics;
 pub mod settings;
 mod tcp;
-mod values;
+pub mod values;
 mod zookeeper;
 
 use std::env;
@@ -78,6 +80,7 @@ impl Host {
             self.thread.runtime.spawn(serving);
             listener.map(|listener| tokio::spawn(admin_server::serve(listener, commands)));
         }
+        self.thread.runtime.spawn(lookout::keep(server.handle()));
         Ok(Running { server, host: self })
     }
 }

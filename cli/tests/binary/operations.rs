@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::{Ensemble, Run, Signal, eventually, free_address, free_ports, zabra};
 
-async fn fetch(address: &str, route: &str) -> (u16, String) {
+pub async fn fetch(address: &str, route: &str) -> (u16, String) {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let response = client.get(format!("http://{address}{route}")).send().await.unwrap();
     (response.status().as_u16(), response.text().await.unwrap())
@@ -143,7 +143,9 @@ fn json_logs_explain_an_expiry_and_are_quiet_about_requests() {
     ensemble.process(1).wait_for_stderr("expir");
 
     let log = ensemble.process(1).stderr();
-    assert_eq!(log.lines().count(), at_start.lines().count() + 1, "{log}");
+    // On a busy machine any request can be slow.
+    let count = |log: &str| log.lines().filter(|line| !line.contains("was slow")).count();
+    assert_eq!(count(&log), count(&at_start) + 1, "{log}");
     for line in log.lines() {
         assert!(serde_json::from_str::<Value>(line).unwrap()["message"].is_string());
     }

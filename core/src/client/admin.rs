@@ -7,13 +7,13 @@ use tokio::time::Instant;
 
 use super::handle::Client;
 use super::pending::Pending;
-use crate::protocol::{MemberEdit, MemberFields, Order, Reply, Request};
+use crate::protocol::{MemberEdit, MemberFields, Order, Reply, Report, Request};
 use crate::{Error, Result, ServerId, Status};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The operator's calls. Each returns the leader's [`Status`] once it has taken effect, and takes
-/// effect once across reconnects and elections.
+/// The operator's calls. Each returns once it has taken effect, and takes effect once across
+/// reconnects and elections. The [`Status`] that some give is the leader's.
 ///
 /// # Errors
 /// Besides those of any call:
@@ -22,9 +22,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// - [`Error::NeedsUpgrade`] while the ensemble's version is too old for the call.
 ///
 /// # Cancel safety
-/// Once polled, a call goes ahead.
+/// A call that is dropped may or may not take effect.
 #[derive(Clone, Debug)]
-pub struct Admin(Client);
+pub struct Admin(pub(super) Client);
 
 /// What to change about a member. Whatever is not named stays as it is.
 #[derive(Clone, Debug, Default)]
@@ -138,13 +138,35 @@ impl Admin {
         Ok(status)
     }
 
-    fn order(&self, order: Order) -> Pending<Status> {
+    pub(super) fn order(&self, order: Order) -> Pending<Status> {
+        self.submit(order, |reply| match reply {
+            Reply::Status(status) => Some(*status),
+            _ => None,
+        })
+    }
+
+    /// `pick` takes the report of the right kind.
+    pub(super) fn ask<T: 'static>(
+        &self,
+        order: Order,
+        pick: fn(Report) -> Option<T>,
+    ) -> Pending<T> {
+        self.submit(order, move |reply| match reply {
+            Reply::Report(report) => pick(*report),
+            _ => None,
+        })
+    }
+
+    fn submit<T>(
+        &self,
+        order: Order,
+        finish: impl FnOnce(Reply) -> Option<T> + Send + Sync + 'static,
+    ) -> Pending<T> {
         Pending::new(self.0.submit(Request::Order(order), None), 0, |reply, _| match reply {
-            Reply::Status(status) => Some(Ok(*status)),
             Reply::Declined { reason, .. } => Some(Err(Error::Declined { reason })),
             // The server was too old to be asked, and got a request that only held the place.
             Reply::Done => Some(Err(Error::NeedsUpgrade)),
-            _ => None,
+            reply => finish(reply).map(Ok),
         })
     }
 }

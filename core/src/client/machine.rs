@@ -11,7 +11,7 @@ use crate::protocol::{
     Code, Farewell, Heard, Hello, MAX_BYTES_IN_FLIGHT, Query, Reply, Request, Response, Seen,
     WatchId, WatchKind, Welcome,
 };
-use crate::{SessionId, Version, Zxid};
+use crate::{Process, SessionId, Version, Zxid};
 
 /// How long a request may go unanswered before a ping asks whether the server is alive.
 const PING_WHEN_WAITING: Duration = Duration::from_millis(250);
@@ -84,10 +84,12 @@ enum Link {
 pub struct SessionMachine<T> {
     timeout: Duration,
     logins: Vec<Bytes>,
+    /// How it introduces itself to each server.
+    pub(super) process: Option<Process>,
     granted: Option<Welcome>,
     has_ended: bool,
     link: Link,
-    /// This connection has yet to be asked for the members.
+    /// This connection has yet to be asked for the members, and told of the process.
     wants_members: bool,
     /// In the order issued. The first `sent` are in flight on this connection.
     queue: VecDeque<Unanswered<T>>,
@@ -112,6 +114,7 @@ impl<T> SessionMachine<T> {
         Self {
             timeout,
             logins,
+            process: None,
             granted: None,
             has_ended: false,
             link: Link::Down,
@@ -183,6 +186,9 @@ impl<T> SessionMachine<T> {
         }
         if std::mem::take(&mut self.wants_members) {
             send(&Request::FollowMembers);
+            if let Some(process) = &self.process {
+                send(&Request::Introduce(Box::new(process.clone())));
+            }
         }
         let is_first_release =
             self.granted.as_ref().is_some_and(|it| it.supports == Version::FIRST);
@@ -277,7 +283,8 @@ impl<T> SessionMachine<T> {
     /// Starts over as a session yet to be opened, which will restore the persistent watches
     /// that `keeps_watch` picks. Returns the requests that were unanswered.
     pub fn renew(&mut self, mut keeps_watch: impl FnMut(WatchId) -> bool) -> Vec<Leftover<T>> {
-        let next = Self::new(self.timeout, std::mem::take(&mut self.logins));
+        let mut next = Self::new(self.timeout, std::mem::take(&mut self.logins));
+        next.process = self.process.take();
         let mut spent = std::mem::replace(self, next);
         spent.watches.retain(|id, armed| !armed.kind.is_one_shot() && keeps_watch(*id));
         self.watches = spent.watches;

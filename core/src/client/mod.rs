@@ -10,10 +10,12 @@ mod link;
 pub mod machine;
 mod owned;
 mod pending;
+mod quotas;
 mod read;
 mod retry;
 mod servers;
 mod session;
+mod session_list;
 mod watch;
 mod write;
 

@@ -31,6 +31,8 @@ pub(super) struct View {
     pub lease: Option<Lease>,
     /// What each server last did wrong.
     pub failures: String,
+    /// Counts the times that every server has said it is full.
+    pub refusals: u64,
 }
 
 impl View {
@@ -40,6 +42,7 @@ impl View {
             session: None,
             lease: None,
             failures: "no server has answered yet".to_owned(),
+            refusals: 0,
         }
     }
 }
@@ -59,7 +62,8 @@ impl Client {
     /// handle that is already tied, it gives that same session, even if it has ended.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] after the connect timeout; [`Error::Closed`].
+    /// [`Error::Unavailable`] after the connect timeout, or once every server has said that it is
+    /// full; [`Error::Closed`].
     ///
     /// # Cancel safety
     /// It changes nothing.
@@ -75,9 +79,13 @@ impl Client {
 
     async fn current_session_id(&self) -> Result<SessionId> {
         let mut view = self.shared.view.clone();
-        let opened = view.wait_for(|view| view.session.is_some());
-        match tokio::time::timeout(self.shared.connect_timeout, opened).await {
-            Ok(opened) => opened.ok().and_then(|view| view.session).ok_or(Error::Closed),
+        let earlier = view.borrow().refusals;
+        let ends = view.wait_for(|view| view.session.is_some() || view.refusals > earlier);
+        match tokio::time::timeout(self.shared.connect_timeout, ends).await {
+            Ok(Ok(view)) => {
+                view.session.ok_or_else(|| Error::Unavailable { cause: view.failures.clone() })
+            }
+            Ok(Err(_)) => Err(Error::Closed),
             Err(_) => Err(Error::Unavailable { cause: self.shared.view.borrow().failures.clone() }),
         }
     }

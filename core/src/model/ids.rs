@@ -1,6 +1,8 @@
 //! Identifiers of transactions, leaderships, sessions and servers.
 
 use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +46,21 @@ identifier!(
     ServerId(u64),
     "{}"
 );
+
+/// Reads hex after `0x`, as it is displayed, or decimal. Java prints half of all ids as negative.
+impl FromStr for SessionId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+            Some(hex) => u64::from_str_radix(hex, 16),
+            None if text.starts_with('-') => text.parse().map(i64::cast_unsigned),
+            None => text.parse(),
+        }
+        .map(Self)
+    }
+}
 
 impl Zxid {
     /// The zxid of write number `counter` in `epoch`.

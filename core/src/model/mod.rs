@@ -7,5 +7,7 @@ pub mod limits;
 pub mod node;
 pub mod op;
 pub mod path;
+pub mod quota;
+pub mod session_info;
 pub mod status;
 pub mod version;

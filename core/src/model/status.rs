@@ -78,6 +78,33 @@ pub struct Member {
     pub catch_up_percent: Option<u32>,
 }
 
+/// From this share of a limit on, the servers warn.
+const FILLING_FROM: f64 = 0.8;
+
+/// How near the tree is to `max_data_bytes`, or a subtree to its quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Room {
+    /// Under four fifths of it.
+    Ample,
+    /// Four fifths or more. Nothing is refused yet.
+    Filling,
+    /// All of it. Writes that add data are refused.
+    Full,
+}
+
+impl Room {
+    /// The room that is left once this share of a limit is used.
+    pub fn at(fullness: f64) -> Self {
+        match fullness {
+            1.0.. => Self::Full,
+            FILLING_FROM.. => Self::Filling,
+            _ => Self::Ample,
+        }
+    }
+}
+
 /// One server's state at one moment. A server answers this even without a majority.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -124,11 +151,39 @@ pub struct Status {
     pub supports: Version,
     /// Whether the members are replicated. If not, they come from this server's settings.
     pub has_stored_members: bool,
+    /// What counts toward `max_data_bytes`: paths and values, and 160 bytes a node.
+    pub used_bytes: u64,
+    /// This server's setting; the leader's is the one in force. Zero if it is too old to say.
+    pub max_data_bytes: u64,
     #[serde(skip)]
     pub(crate) cluster: Option<u64>,
 }
 
 impl Status {
+    /// The share of `max_data_bytes` that is used, unless the server is too old to say.
+    pub fn fullness(&self) -> Option<f64> {
+        (self.max_data_bytes > 0).then(|| self.used_bytes as f64 / self.max_data_bytes as f64)
+    }
+
+    /// Whether the tree is full, or nearly.
+    pub fn room(&self) -> Room {
+        Room::at(self.fullness().unwrap_or_default())
+    }
+
+    /// What to tell an operator, with the remedy, unless there is ample [`room`](Self::room).
+    pub fn room_warning(&self) -> Option<String> {
+        let (state, result) = match self.room() {
+            Room::Ample => return None,
+            Room::Filling => ("filling up", "Once it is full, writes that add data are refused."),
+            Room::Full => ("full", "Writes that add data are refused."),
+        };
+        let percent = (self.fullness()? * 100.0).floor();
+        Some(format!(
+            "The ensemble is {state}: it holds {percent}% of `max_data_bytes`. {result} Find what \
+             is large with `zabra du /`, and delete it or give it a `zabra quota`."
+        ))
+    }
+
     /// Whether this server supports more than the ensemble uses, so that
     /// [`finish_upgrade`](crate::client::Admin::finish_upgrade) has work to do.
     pub fn is_upgrade_unfinished(&self) -> bool {

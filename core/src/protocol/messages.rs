@@ -5,11 +5,12 @@
 
 use bytes::Bytes;
 
-use super::Order;
 use super::codec::{cbor_enum, cbor_newtype, cbor_struct};
+use super::{Order, Report};
 use crate::limits::MAX_REQUEST_BYTES;
 use crate::{
-    Acl, Condition, Event, Identity, Node, Outcome, Page, SessionId, Stat, Status, Version, Zxid,
+    Acl, Condition, Event, Identity, Node, Outcome, Page, Process, SessionId, Stat, Status,
+    Version, Zxid,
 };
 
 /// The largest frame that a client may send.
@@ -314,10 +315,13 @@ pub enum Request {
     Close,
     /// [`Reply::Many`]: several reads at one moment, each with its own result.
     ReadMany { queries: Vec<Query> },
-    /// [`Reply::Status`] of the leader, or [`Reply::Declined`]. Later requests wait for that.
+    /// The leader's [`Reply::Status`], [`Reply::Report`] or [`Reply::Declined`]. Later requests
+    /// wait for that.
     Order(Order),
     /// Answered out of turn by [`Response::Members`], now and at each change.
     FollowMembers,
+    /// Says who the client is, for operators. It has no answer.
+    Introduce(Box<Process>),
 }
 cbor_enum!(Request {
     0 => Read { query, is_linearizable },
@@ -327,6 +331,7 @@ cbor_enum!(Request {
     4 => ReadMany { queries },
     5 => Order(order),
     6 => FollowMembers,
+    7 => Introduce(process),
 });
 
 impl Request {
@@ -347,6 +352,7 @@ impl Request {
                 Self::ReadMany { queries } => queries.iter().map(of_query).sum(),
                 Self::Write { changes, .. } => changes.iter().map(Change::weight).sum(),
                 Self::Order(order) => order.weight(),
+                Self::Introduce(process) => STEP_BYTES + process.host.len() + process.command.len(),
                 Self::Ping { .. } | Self::Close | Self::FollowMembers => 0,
             }
     }
@@ -378,6 +384,7 @@ impl Code {
     pub const NeedsUpgrade: Self = Self(17);
     pub const ChangeUnderWay: Self = Self(18);
     pub const NoMajority: Self = Self(19);
+    pub const QuotaExceeded: Self = Self(20);
 }
 
 /// The answer to one request.
@@ -409,6 +416,7 @@ pub enum Reply {
         code: Code,
         reason: String,
     },
+    Report(Box<Report>),
 }
 cbor_enum!(Reply {
     0 => Refused { code, step },
@@ -425,6 +433,7 @@ cbor_enum!(Reply {
     11 => Many(parts),
     12 => Status(status),
     13 => Declined { code, reason },
+    14 => Report(report),
 });
 
 /// One result of [`Request::ReadMany`]. It is not a [`Reply`], so that nesting has a bound.

@@ -54,6 +54,8 @@ cbor_struct!(Status {
     supports,
     has_stored_members,
     cluster,
+    used_bytes,
+    max_data_bytes,
 });
 cbor_enum!(MemberChange { 0 => GainingVote, 1 => LosingVote, 2 => Leaving });
 cbor_enum!(Role { 0 => Looking, 1 => Following, 2 => Leading, 3 => Observing });

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{Cbor, cbor_named};
-use crate::{Epoch, ServerId, Zxid};
+use crate::{ClientInfo, Epoch, Process, Quota, ServerId, SessionId, SessionInfo, Zxid};
+
+/// The most sessions in one [`Report`].
+pub const MAX_PAGE_SESSIONS: usize = 1024;
 
 /// Each can be sent again after a reconnect, and takes effect once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,8 +28,39 @@ pub enum Order {
         #[serde(default)]
         based_on: Option<Zxid>,
     },
+    /// [`Report::Sessions`].
+    ListSessions {
+        after: SessionId,
+    },
+    /// [`Report::Processes`].
+    NameSessions {
+        sessions: Vec<SessionId>,
+    },
+    /// Answered once the session has ended, which it may have already.
+    CloseSession {
+        id: SessionId,
+    },
+    /// [`Report::Quotas`], by path.
+    ListQuotas {
+        from: String,
+    },
 }
-cbor_named!(Order);
+
+/// The leader's answer to an order that only asks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    Sessions { sessions: Vec<SessionInfo>, more_after: Option<SessionId> },
+    Processes(Vec<Option<Process>>),
+    Quotas(Vec<Quota>),
+}
+
+/// The sessions whose last connection was to one server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClientList {
+    pub clients: Vec<(SessionId, ClientInfo)>,
+}
+cbor_named!(Order, Report, ClientList, Process);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemberEdit {
@@ -62,6 +96,11 @@ pub struct Spelling {
 }
 
 impl Order {
+    /// Whether anyone may give it.
+    pub fn is_public(&self) -> bool {
+        matches!(self, Self::Describe | Self::NameSessions { .. } | Self::ListQuotas { .. })
+    }
+
     /// The encoded size.
     pub fn weight(&self) -> usize {
         self.to_cbor().len()

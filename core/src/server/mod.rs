@@ -7,6 +7,7 @@
 
 mod config;
 pub mod image;
+pub mod metrics;
 pub mod replica;
 mod runtime;
 pub mod state;

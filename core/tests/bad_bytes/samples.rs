@@ -98,7 +98,9 @@ pub fn history(random: &mut Rng, length: u32) -> Vec<Entry> {
         };
         let (zxid, previous) = (Zxid::new(Epoch(1), counter), state.zxid);
         let (time_ms, is_full) = (number(random), random.u8(..20) == 0);
-        let entry = Entry { zxid, previous, committed: previous, time_ms, is_full, txn };
+        let max_data_bytes = if is_full { number(random) } else { 0 };
+        let entry =
+            Entry { zxid, previous, committed: previous, time_ms, is_full, txn, max_data_bytes };
         state.apply(entry.clone(), &mut Vec::new());
         entries.push(entry);
     }

@@ -6,6 +6,8 @@ mod failover;
 mod frames;
 mod limits;
 mod links;
+mod room;
+mod session_list;
 mod sessions;
 mod storage;
 mod support;

@@ -7,7 +7,7 @@ use zabra_core::Error::{ConditionFailed, NoNode};
 use zabra_core::{Condition, Op, Outcome, OwnedNode, Session};
 
 use crate::error::unless_beaten;
-use crate::layout::{CLAIMS, HELD, ITEMS, Lane, Layout};
+use crate::layout::{CLAIMS, HELD, ITEMS, Lane, Layout, lacks_room};
 use crate::schedule::Due;
 use crate::ticket::{Found, Ticket};
 use crate::{Error, Result};
@@ -89,9 +89,19 @@ impl Claim {
         }
     }
 
-    /// The steps that follow a failed attempt. `how` stands in for a reason that was not given.
-    pub fn fail(&self, due: Option<Due>, how: &str) -> Vec<Op> {
-        let (layout, reason) = (&self.layout, self.reason.as_deref().unwrap_or(how));
+    /// Ends the claim after a failed attempt. `how` stands in for a reason that was not given.
+    pub async fn settle_failure(&mut self, due: Option<Due>, how: &str) -> Result<()> {
+        match self.settle(self.fail(due, Some(how))).await {
+            Err(Error::Client(error)) if lacks_room(&error) => {
+                self.settle(self.fail(due, None)).await.map(drop)
+            }
+            settled => settled.map(drop),
+        }
+    }
+
+    /// The steps that follow a failed attempt. Without `how` they store no reason.
+    fn fail(&self, due: Option<Due>, how: Option<&str>) -> Vec<Op> {
+        let (layout, reason) = (&self.layout, how.map(|how| self.reason.as_deref().unwrap_or(how)));
         match (&self.node, due) {
             (None, _) => Vec::new(),
             (_, Some(due)) if !self.ticket.is_last_attempt => {
@@ -113,7 +123,10 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let Some(node) = &self.node else { return };
         let put_back = if self.is_delivered {
-            self.fail(Due::after(self.pause).ok().flatten(), "its consumer dropped it unsettled")
+            self.fail(
+                Due::after(self.pause).ok().flatten(),
+                Some("its consumer dropped it unsettled"),
+            )
         } else {
             let attempts = self.ticket.attempts - 1;
             let unused = Ticket { attempts, is_last_attempt: false, ..self.ticket };

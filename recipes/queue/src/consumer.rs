@@ -10,7 +10,7 @@ use zabra_lock::Semaphore;
 
 use crate::claim::Claim;
 use crate::error::unless_beaten;
-use crate::layout::{CLAIMS, DELAYED, HELD, IDLE, ITEMS, Lane, READY};
+use crate::layout::{CLAIMS, DELAYED, HELD, IDLE, ITEMS, Lane, READY, lacks_room};
 use crate::queue::child_count;
 use crate::schedule::Due;
 use crate::ticket::Found;
@@ -184,11 +184,19 @@ impl Queue {
         loop {
             let (found, has_more) = Found::list(&held, list).await?;
             let abandoned = found.iter().filter(|found| !claimed.contains(&found.id));
-            let writes = abandoned.map(|found| {
+            let put_back = |found: &Found, why| {
                 let unclaimed = Op::check(layout.node(CLAIMS, &found.id), Condition::Absent);
-                let why = "its consumer's session ended";
                 let put_back = layout.after_failure(session, &found.id, found.ticket, why);
                 session.multi([unclaimed, found.remove()].into_iter().chain(put_back))
+            };
+            let writes = abandoned.map(|found| {
+                let written = put_back(found, Some("its consumer's session ended"));
+                async move {
+                    match written.await {
+                        Err(error) if lacks_room(&error) => put_back(found, None).await,
+                        written => written,
+                    }
+                }
             });
             for written in join_all(writes).await {
                 unless_beaten(written)?;

@@ -112,14 +112,12 @@ impl Delivery {
     /// # Errors
     /// Also [`Error::BadDelay`], and the item is given back as by dropping it.
     pub async fn give_back_after(mut self, delay: Duration) -> Result<()> {
-        let ops = self.claim.fail(Due::after(delay)?, "its consumer gave it back");
-        self.claim.settle(ops).await.map(drop)
+        self.claim.settle_failure(Due::after(delay)?, "its consumer gave it back").await
     }
 
     /// Makes the item a dead letter now, whatever attempts it has left.
     pub async fn reject(mut self) -> Result<()> {
         self.claim.ticket.is_last_attempt = true;
-        let ops = self.claim.fail(None, "its consumer rejected it");
-        self.claim.settle(ops).await.map(drop)
+        self.claim.settle_failure(None, "its consumer rejected it").await
     }
 }

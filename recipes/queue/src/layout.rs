@@ -64,13 +64,20 @@ impl Layout {
 
     /// The steps that put the ticket of an item whose attempt failed where it now belongs. Issue
     /// them through `client`, which first clears the way for the reason.
-    pub fn after_failure(&self, client: &Client, id: &str, ticket: Ticket, why: &str) -> Vec<Op> {
+    pub fn after_failure(
+        &self,
+        client: &Client,
+        id: &str,
+        ticket: Ticket,
+        why: Option<&str>,
+    ) -> Vec<Op> {
         if !ticket.is_last_attempt {
             return vec![self.enqueue(id, ticket, Lane::Returned)];
         }
         drop(self.forget_reason(client, id));
         let dead = self.create(self.node(DEAD, id), ticket.encode());
-        vec![dead, self.create(self.node(REASONS, id), why)]
+        let reason = why.map(|why| self.create(self.node(REASONS, id), why));
+        [dead].into_iter().chain(reason).collect()
     }
 
     /// Deletes the item's reason, unless the item is dead.
@@ -84,6 +91,12 @@ impl Layout {
         client.ensure(Op::create(ROOT, []).with_parents()).await?;
         Ok(client.ensure(Op::create(&self.root, []).maybe_acl(self.acl.as_deref())).await?)
     }
+}
+
+/// Whether a write was refused for adding data. Moving a ticket adds none, so a dead letter can
+/// still be filed without its reason.
+pub(crate) fn lacks_room(error: &zabra_core::Error) -> bool {
+    matches!(error, zabra_core::Error::Full { .. } | zabra_core::Error::QuotaExceeded { .. })
 }
 
 /// Each priority has two lanes, served in this order.

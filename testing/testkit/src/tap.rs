@@ -28,7 +28,7 @@ impl Tap {
             let is_upkeep = frame.len() <= MAX_PING_BYTES
                 && matches!(
                     Request::from_cbor(frame),
-                    Ok(Request::Ping { .. } | Request::FollowMembers)
+                    Ok(Request::Ping { .. } | Request::FollowMembers | Request::Introduce(_))
                 );
             requests += u64::from(index > 0 && !is_upkeep);
         });

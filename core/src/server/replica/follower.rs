@@ -10,7 +10,7 @@ use super::local::Local;
 use super::message::{Join, Message, ToLeader, ToLearner};
 use super::{Halt, Transition};
 use crate::protocol::codec::Cbor;
-use crate::protocol::{Code, Order, Reply};
+use crate::protocol::{ClientList, Code, Order, Reply};
 use crate::server::state::entry::{Entry, Txn};
 use crate::server::state::snapshot::Decoder;
 use crate::server::storage::Job;
@@ -99,6 +99,10 @@ impl Follower {
             }
             (Stage::Replicating, ToLearner::Answer { connection, reply }) => {
                 local.clients.answer_order(&local.store.state, connection, *reply)
+            }
+            (_, ToLearner::Census { id, sessions }) => {
+                let list = ClientList { clients: local.clients.client_infos(&sessions) };
+                self.send(local, ToLeader::Census { id, list })
             }
             (Stage::Promised, ToLearner::KeepUpTo(last)) => self.keep_up_to(local, last),
             (Stage::Promised | Stage::ReceivingSnapshot(_), ToLearner::Chunk(chunk)) => {

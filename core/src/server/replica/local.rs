@@ -12,6 +12,7 @@ use super::store::Store;
 use super::{Effect, Halt, Now};
 use crate::protocol::{Code, Reply};
 use crate::server::ServerConfig;
+use crate::server::metrics::{Histogram, micros};
 use crate::server::state::entry::Txn;
 use crate::server::state::members::MemberRecord;
 use crate::server::state::{Applied, NodeEvent};
@@ -37,6 +38,7 @@ pub struct Local {
     pub halt: Option<Halt>,
     pub elections: u64,
     pub expired_sessions: u64,
+    pub commit_times: Histogram,
     node_events: Vec<NodeEvent>,
 }
 
@@ -68,6 +70,7 @@ impl Local {
             halt: None,
             elections: 0,
             expired_sessions: 0,
+            commit_times: Histogram::default(),
             node_events: Vec::new(),
         };
         local.check_version();
@@ -78,6 +81,11 @@ impl Local {
             local.is_misplaced = true;
         }
         local
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        (self.now, self.wall_ms) = (now.elapsed, now.wall_ms);
+        self.clients.meter.now = micros(now.elapsed);
     }
 
     pub fn send(&mut self, to: ServerId, message: Message) {

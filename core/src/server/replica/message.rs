@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clients::ConnectionId;
 use crate::protocol::codec::{cbor_enum, cbor_named, cbor_struct};
-use crate::protocol::{Order, Reply};
+use crate::protocol::{ClientList, Order, Reply};
 use crate::server::state::entry::{ClusterId, Txn};
 use crate::server::state::members::Members;
 use crate::{Epoch, ServerId, SessionId, Version, Zxid};
@@ -171,6 +171,11 @@ pub enum ToLeader {
         connection: ConnectionId,
         order: Order,
     },
+    /// From version 2: the answer to [`ToLearner::Census`].
+    Census {
+        id: u64,
+        list: ClientList,
+    },
 }
 cbor_enum!(ToLeader {
     0 => Join(join),
@@ -184,6 +189,7 @@ cbor_enum!(ToLeader {
     8 => KeepAlive(sessions),
     9 => Leave,
     10 => Order { connection, order },
+    20 => Census { id, list },
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -235,6 +241,11 @@ pub enum ToLearner {
     NotAMember {
         as_of: Zxid,
     },
+    /// Asks which of these sessions the learner has had, and who is behind them.
+    Census {
+        id: u64,
+        sessions: Vec<SessionId>,
+    },
 }
 cbor_enum!(ToLearner {
     0 => NewEpoch { epoch, is_established; joined },
@@ -250,4 +261,5 @@ cbor_enum!(ToLearner {
     10 => Answer { connection, reply },
     11 => MakeWay { to },
     12 => NotAMember { as_of },
+    20 => Census { id, sessions },
 });

@@ -30,6 +30,7 @@ use local::Local;
 use message::{Ballot, Introduction, Message, Stance, ToLeader, ToLearner};
 
 use super::ServerConfig;
+use super::metrics::Metrics;
 use super::state::State;
 use super::state::members::Members;
 use super::storage::{Job, Recovered};
@@ -155,7 +156,7 @@ impl Replica {
 
     /// Takes one input. Its effects come from the next [`flush`](Self::flush).
     pub fn step(&mut self, now: Now, input: Input) {
-        (self.local.now, self.local.wall_ms) = (now.elapsed, now.wall_ms);
+        self.local.set_time(now);
         if self.local.halt.is_none()
             && let Err(transition) = self.take(input)
         {
@@ -168,7 +169,7 @@ impl Replica {
     /// # Errors
     /// The server must stop, and do nothing more.
     pub fn flush(&mut self, now: Now, effects: &mut Vec<Effect>) -> Result<(), Halt> {
-        (self.local.now, self.local.wall_ms) = (now.elapsed, now.wall_ms);
+        self.local.set_time(now);
         while self.local.halt.is_none()
             && let Err(transition) = self.advance()
         {
@@ -240,6 +241,11 @@ impl Replica {
             Role::Following(follower) => status::of_other(&self.local, Some(follower.leader)),
             Role::Leading(leader) => status::of_leader(&self.local, leader),
         }
+    }
+
+    /// Without the times that only its driver can take.
+    pub fn metrics(&self) -> Metrics {
+        status::metrics(&self.local, self.status())
     }
 
     pub fn contacts(&self) -> Contacts {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle, Scope};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -15,7 +15,8 @@ use crate::server::storage::{Job, Storage};
 const SNAPSHOT_REST_RATIO: u32 = 3;
 
 pub enum DiskEvent {
-    Done(usize),
+    /// So many jobs are durable. With a time, they wrote to the log.
+    Done(usize, Option<Duration>),
     SnapshotEnded,
     Failed(io::Error),
 }
@@ -74,8 +75,9 @@ impl Worker {
             // Group commit: all that arrived during the last fsync shares the next.
             jobs.extend(inbox.try_iter().flatten());
             let count = jobs.len();
+            let began = jobs.iter().any(|job| matches!(job, Job::Append { .. })).then(Instant::now);
             let snapshots = storage.perform(jobs)?;
-            let _ = self.events.send(DiskEvent::Done(count));
+            let _ = self.events.send(DiskEvent::Done(count, began.map(|began| began.elapsed())));
             for task in snapshots {
                 thread::Builder::new()
                     .name("zabra-snapshot".to_owned())

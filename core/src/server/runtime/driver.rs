@@ -12,6 +12,7 @@ use super::peers::{LinkId, Peers};
 use crate::Status;
 use crate::protocol::Response;
 use crate::server::Survey;
+use crate::server::metrics::{Histogram, Metrics, micros};
 use crate::server::replica::message::Message;
 use crate::server::replica::{
     ClientInput, ConnectionId, Delivery, Effect, Halt, Input, Now, Replica,
@@ -25,6 +26,7 @@ pub enum Event {
     Messages(LinkId, Vec<Message>),
     Unlinked(LinkId),
     Status(oneshot::Sender<Status>),
+    Metrics(oneshot::Sender<Metrics>),
     Survey(usize, oneshot::Sender<Survey>),
     Retire,
 }
@@ -38,12 +40,22 @@ pub struct Driver {
     disk: Jobs,
     peers: Peers,
     connections: HashMap<ConnectionId, mpsc::UnboundedSender<Delivery>>,
+    fsyncs: Histogram,
+    turns: Histogram,
 }
 
 impl Driver {
     /// `origin` is the start of the replica's clock.
     pub fn new(replica: Replica, origin: Instant, disk: Jobs, peers: Peers) -> Self {
-        Self { replica, origin, disk, peers, connections: HashMap::new() }
+        Self {
+            replica,
+            origin,
+            disk,
+            peers,
+            connections: HashMap::new(),
+            fsyncs: Histogram::default(),
+            turns: Histogram::default(),
+        }
     }
 
     pub async fn run(
@@ -67,7 +79,10 @@ impl Driver {
             let now = now(self.origin);
             for event in disk_event.into_iter().chain(std::iter::from_fn(|| disk.try_recv().ok())) {
                 match event {
-                    DiskEvent::Done(count) => self.replica.step(now, Input::DiskDone(count)),
+                    DiskEvent::Done(count, took) => {
+                        took.into_iter().for_each(|took| self.fsyncs.record(micros(took), 1));
+                        self.replica.step(now, Input::DiskDone(count))
+                    }
                     DiskEvent::SnapshotEnded => self.replica.step(now, Input::SnapshotEnded),
                     DiskEvent::Failed(error) => return Halt::Disk(error.to_string()),
                 }
@@ -88,6 +103,7 @@ impl Driver {
             }
             effects.drain(..).for_each(|effect| self.perform(effect));
             self.peers.flush();
+            self.turns.record(micros(self.origin.elapsed().saturating_sub(now.elapsed)), 1);
             let deadline = self.origin + self.replica.deadline();
             if timer.is_elapsed() || deadline < timer.deadline() {
                 timer.as_mut().reset(deadline);
@@ -114,6 +130,10 @@ impl Driver {
             }
             Event::Messages(..) | Event::Unlinked(_) => {}
             Event::Status(reply) => drop(reply.send(self.replica.status())),
+            Event::Metrics(reply) => {
+                let (fsyncs, turns) = (self.fsyncs.clone(), self.turns.clone());
+                drop(reply.send(Metrics { fsyncs, turns, ..self.replica.metrics() }))
+            }
             Event::Survey(limit, reply) => drop(reply.send(self.replica.survey(limit))),
             Event::Retire => self.replica.step(now, Input::Retire),
         }

@@ -7,6 +7,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::driver::{ClientEvent, Event};
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
+use crate::server::metrics::Metrics;
 use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, Survey, charge};
 use crate::{Identity, Status};
 
@@ -43,6 +44,13 @@ impl ServerHandle {
         let (reply, status) = oneshot::channel();
         self.events.send(Event::Status(reply)).await.ok()?;
         status.await.ok()
+    }
+
+    /// `None` once the server has stopped.
+    pub async fn metrics(&self) -> Option<Metrics> {
+        let (reply, metrics) = oneshot::channel();
+        self.events.send(Event::Metrics(reply)).await.ok()?;
+        metrics.await.ok()
     }
 
     /// Lists up to `limit` watches, sessions and ephemeral nodes. `None` once the server has stopped.
@@ -126,6 +134,11 @@ impl Submitter {
     pub fn prove(&self, identity: Identity, is_super: bool) -> Result<(), Gone> {
         let proved = ClientInput::Proved { identity, is_super };
         self.clients.send((self.id, proved, None)).map_err(|_| Gone)
+    }
+
+    /// Says which port the client connects from, for operators to see.
+    pub fn note_port(&self, port: u16) {
+        let _ = self.clients.send((self.id, ClientInput::Port(port), None));
     }
 
     async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {

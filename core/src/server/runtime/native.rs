@@ -74,6 +74,7 @@ async fn serve_one(handshake: Handshake, server: ServerHandle) {
             hello => match server.attach(caller, hello).await {
                 Err(farewell) => writer.push(&Response::Farewell(farewell)),
                 Ok((welcome, submitter, mut responses)) => {
+                    submitter.note_port(address.port());
                     let patience = Duration::from_millis(welcome.timeout_ms.into());
                     writer.push(&Response::Welcome(welcome));
                     tokio::select! {

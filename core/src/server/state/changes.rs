@@ -4,6 +4,7 @@ use bytes::Bytes;
 use compact_str::CompactString;
 
 use super::access::{Credentials, StoredAcl};
+use super::room::{Edit, Reserve, Tally};
 use super::slab::Slot;
 use super::tree::{BUILT_IN, Tree};
 use super::znode::{Counters, Life, Znode};
@@ -43,13 +44,17 @@ pub struct Editor<'a> {
     time_ms: u64,
     /// Kept only while a later step could still fail.
     undo: Option<Vec<Undo>>,
+    /// Kept only for a write that a quota or a full tree could refuse.
+    tally: Option<Box<Tally>>,
 }
 
 /// Who writes, and whether they may add data.
 pub struct Author<'a> {
     pub session: SessionId,
     pub credentials: &'a Credentials,
-    pub is_full: bool,
+    /// A full tree of version 1 refuses each step that adds anything.
+    pub may_not_grow: bool,
+    pub reserve: Option<Reserve>,
     /// The version in force at this entry.
     pub version: Version,
 }
@@ -61,15 +66,22 @@ impl<'a> Editor<'a> {
         zxid: Zxid,
         time_ms: u64,
     ) -> Self {
-        Self { tree, node_events, zxid, time_ms, undo: None }
+        Self { tree, node_events, zxid, time_ms, undo: None, tally: None }
     }
 
     /// Applies every change, or none.
     pub fn write(mut self, author: &Author<'_>, changes: Vec<Change>) -> Reply {
         let is_compound = |change: &Change| matches!(change, Change::Create { parents, .. } if *parents != Parents::MustExist);
-        self.undo = (changes.len() > 1 || changes.iter().any(is_compound)).then(Vec::new);
+        if author.version > Version::FIRST {
+            self.tally = Tally::open(self.tree, author.session, author.reserve, &changes);
+        }
+        self.undo = (changes.len() > 1 || self.tally.is_some() || changes.iter().any(is_compound))
+            .then(Vec::new);
         let mut outcomes = Vec::with_capacity(changes.len());
         for change in changes {
+            if let Some(tally) = &mut self.tally {
+                tally.step = outcomes.len() as u32;
+            }
             match self.change(author, change) {
                 Ok(outcome) => outcomes.push(outcome),
                 Err(code) => {
@@ -78,11 +90,16 @@ impl<'a> Editor<'a> {
                 }
             }
         }
+        if let Some(Err((code, step))) = self.tally.as_ref().map(|tally| tally.judge(self.tree)) {
+            self.roll_back();
+            return Reply::Refused { code, step };
+        }
         Reply::Written(outcomes)
     }
 
     /// Deletes a childless node without any check.
     pub fn unlink(&mut self, slot: Slot) {
+        self.note_edit(slot, Edit::Deleted);
         let node = self.tree.remove(slot);
         self.node_events.push(NodeEvent::of(&node, EventKind::Deleted));
         if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
@@ -104,12 +121,14 @@ impl<'a> Editor<'a> {
                 let slot = self.open(author, &path, Permissions::WRITE)?;
                 let node = self.tree.at(slot);
                 check(condition, node, node.version)?;
-                if author.is_full
+                if author.may_not_grow
                     && data.as_ref().is_some_and(|data| data.len() > node.value().len())
                 {
                     return Err(Code::Full);
                 }
+                let from = node.value().len();
                 self.set(slot, data);
+                self.note_edit(slot, Edit::Resized { from });
                 Ok(Outcome::Set(self.tree.at(slot).stat()))
             }
             Change::Delete { path, condition } => {
@@ -162,6 +181,7 @@ impl<'a> Editor<'a> {
             node.path = format!("{}{number:010}", node.path).into();
         }
         let slot = self.link(author, parent, node)?;
+        self.note_edit(slot, Edit::Created);
         let node = self.tree.at(slot);
         Ok(Created { path: String::from(&*node.path), place: node.place, stat: node.stat() })
     }
@@ -186,7 +206,9 @@ impl<'a> Editor<'a> {
                     } else {
                         Life::Persistent
                     });
-                    self.link(author, slot, node)?
+                    let made = self.link(author, slot, node)?;
+                    self.note_edit(made, Edit::CreatedAsParent);
+                    made
                 }
             };
         }
@@ -202,7 +224,7 @@ impl<'a> Editor<'a> {
         if self.tree.at(parent).owner().is_some() {
             return Err(Code::EphemeralParent);
         }
-        if author.is_full {
+        if author.may_not_grow {
             return Err(Code::Full);
         }
         node.place = self.tree.at(parent).counters().created;
@@ -261,6 +283,7 @@ impl<'a> Editor<'a> {
             bytes => i64::from_be_bytes(bytes.try_into().map_err(|_| Code::BadCounter)?),
         };
         let sum = value.checked_add(amount).ok_or(Code::BadCounter)?;
+        // No limit refuses a counter its eight bytes.
         self.set(slot, Some(Bytes::copy_from_slice(&sum.to_be_bytes())));
         Ok(sum)
     }
@@ -318,6 +341,12 @@ impl<'a> Editor<'a> {
 
     fn note_event(&mut self, kind: EventKind, slot: Slot) {
         self.node_events.push(NodeEvent::of(self.tree.at(slot), kind));
+    }
+
+    fn note_edit(&mut self, slot: Slot, edit: Edit) {
+        if let Some(tally) = &mut self.tally {
+            tally.note(self.tree, self.tree.at(slot), edit);
+        }
     }
 
     fn remember(&mut self, undo: impl FnOnce(&Tree) -> Undo) {

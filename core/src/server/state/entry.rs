@@ -22,16 +22,25 @@ pub struct Entry {
     pub committed: Zxid,
     /// The leader's clock, in Unix milliseconds.
     pub time_ms: u64,
-    /// Whether the tree was over the leader's limit of data.
+    /// In version 1: whether the tree was over the leader's limit of data as it proposed this.
     pub is_full: bool,
     pub txn: Txn,
+    /// From version 2: that limit, to hold the tree to as this is applied. Zero is none.
+    pub max_data_bytes: u64,
 }
-cbor_struct!(Entry { zxid, previous, committed, time_ms, is_full, txn });
+cbor_struct!(Entry { zxid, previous, committed, time_ms, is_full, txn; max_data_bytes });
 
 impl Entry {
     /// The zxid of an encoded entry.
     pub fn peek_zxid(mut encoded: &[u8]) -> Result<Zxid, Malformed> {
         Fields::begin(&mut encoded)?.next(&mut encoded)
+    }
+
+    /// The time of an encoded entry.
+    pub fn peek_time_ms(mut encoded: &[u8]) -> Result<u64, Malformed> {
+        let mut fields = Fields::begin(&mut encoded)?;
+        (0..3).try_for_each(|_| fields.next::<Zxid>(&mut encoded).map(drop))?;
+        fields.next(&mut encoded)
     }
 }
 

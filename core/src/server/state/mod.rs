@@ -4,6 +4,8 @@ pub mod access;
 mod changes;
 pub mod entry;
 pub mod members;
+mod quotas;
+mod room;
 pub mod session;
 mod siblings;
 mod slab;
@@ -19,6 +21,7 @@ pub use changes::NodeEvent;
 use changes::{Author, Editor};
 use entry::{Attach, ClusterId, Entry, Txn, Write};
 use members::Members;
+use room::Reserve;
 use session::{Admission, Session};
 use tree::{CONFIG_NODE, Tree};
 
@@ -33,6 +36,8 @@ pub struct State {
     pub version: Version,
     /// `None` while the members come from each server's settings.
     pub members: Option<Arc<Members>>,
+    /// From version 2, while the tree is full.
+    pub reserve: Option<Reserve>,
     pub tree: Tree,
     /// Shared with snapshots in progress, and copied on the next write.
     pub sessions: BTreeMap<SessionId, Arc<Session>>,
@@ -66,6 +71,7 @@ impl Default for State {
             cluster: None,
             version: Version::FIRST,
             members: None,
+            reserve: None,
             tree: Tree::initial(),
             sessions: BTreeMap::new(),
         }
@@ -78,6 +84,10 @@ impl State {
     pub fn apply(&mut self, entry: Entry, node_events: &mut Vec<NodeEvent>) -> Applied {
         node_events.clear();
         self.zxid = entry.zxid;
+        // The reserve starts from what the tree holds, which may be far past the leader's limit.
+        self.reserve = ((1..=self.tree.footprint()).contains(&entry.max_data_bytes)
+            && self.version > Version::FIRST)
+            .then(|| self.reserve.unwrap_or(Reserve { full_at: self.tree.footprint() }));
         match entry.txn {
             Txn::Begin { cluster, version } => {
                 self.cluster.get_or_insert(cluster);
@@ -119,7 +129,8 @@ impl State {
     pub fn digest(&self) -> u64 {
         let cluster = self.cluster.map_or(0, |cluster| cluster.0);
         let members = self.members.as_ref().map_or(0, |members| members.zxid.0);
-        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster ^ members])
+        let full_at = self.reserve.map_or(0, |reserve| reserve.full_at);
+        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster ^ members ^ full_at])
     }
 
     /// Brings the config node up to date with `members`.
@@ -179,7 +190,13 @@ impl State {
         else {
             return Applied::Nothing;
         };
-        let author = Author { session: id, credentials: &caller, is_full, version: self.version };
+        let author = Author {
+            session: id,
+            credentials: &caller,
+            may_not_grow: is_full && self.version == Version::FIRST,
+            reserve: self.reserve,
+            version: self.version,
+        };
         let editor = Editor::new(&mut self.tree, node_events, self.zxid, time_ms);
         if !session.is_native {
             return Applied::Written {

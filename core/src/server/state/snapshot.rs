@@ -13,6 +13,7 @@ use crc32c::crc32c;
 use super::State;
 use super::entry::ClusterId;
 use super::members::Members;
+use super::room::Reserve;
 use super::session::Session;
 use super::slab::Block;
 use super::tree::Tree;
@@ -32,8 +33,9 @@ struct Head {
     sessions: u64,
     nodes: u64,
     members: Option<Arc<Members>>,
+    full_at: Option<u64>,
 }
-cbor_struct!(Head { zxid, cluster, version, digest, sessions, nodes; members });
+cbor_struct!(Head { zxid, cluster, version, digest, sessions, nodes; members, full_at });
 
 /// Yields the chunks of the state as it was when frozen, freeing that copy as it goes.
 pub struct Encoder {
@@ -60,6 +62,7 @@ impl State {
             sessions: self.sessions.len() as u64,
             nodes: self.tree.node_count(),
             members: self.members.clone(),
+            full_at: self.reserve.map(|reserve| reserve.full_at),
         };
         let sessions = self.sessions.values().cloned().collect::<Vec<_>>().into_iter();
         let blocks = self.tree.freeze().into_iter();
@@ -155,7 +158,9 @@ impl Decoder {
                 return Err(Flaw::TooNew(version));
             }
             let (members, tree, sessions) = (head.members.clone(), Tree::bare(), BTreeMap::new());
-            self.0 = Some((head, State { zxid, cluster, version, members, tree, sessions }));
+            let reserve = head.full_at.map(|full_at| Reserve { full_at });
+            self.0 =
+                Some((head, State { zxid, cluster, version, members, reserve, tree, sessions }));
             return Ok(None);
         };
         let mut items = verified_body(chunk)?;
@@ -177,6 +182,7 @@ impl Decoder {
         if state.digest() != head.digest || state.tree.find("/").is_none() {
             return Err(Flaw::damaged("its content does not match its digest"));
         }
+        state.tree.recount();
         Ok(self.0.take().map(|(_, state)| state))
     }
 }

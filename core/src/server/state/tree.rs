@@ -8,10 +8,12 @@ use compact_str::CompactString;
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
 use super::access::{StoredAcl, store};
+use super::quotas::Quotas;
 use super::siblings::Siblings;
 use super::slab::{Block, Slab, Slot};
 use super::znode::{Counters, Znode};
-use crate::{Acl, Permissions, SessionId, Zxid, path};
+use crate::model::quota::{LIMITS_NODE, STATS_NODE};
+use crate::{Acl, Node, Permissions, Quota, SessionId, Zxid, path};
 
 /// Lists the members, in the form that ZooKeeper's clients read.
 pub const CONFIG_NODE: &str = "/zookeeper/config";
@@ -28,7 +30,7 @@ pub const BUILT_IN: [(&str, u64); 4] = [
 const INDEX_SHARDS: usize = 64;
 
 /// What a node is taken to cost beyond its path and value.
-const NODE_OVERHEAD_BYTES: u64 = 160;
+pub const NODE_OVERHEAD_BYTES: u64 = 160;
 
 pub struct Tree {
     nodes: Slab,
@@ -39,12 +41,13 @@ pub struct Tree {
     ephemerals: BTreeSet<(SessionId, Slot)>,
     reapable: BTreeSet<(u64, Slot)>,
     acls: HashSet<Arc<Vec<Acl>>>,
+    quotas: Quotas,
     digest: u64,
     data_bytes: u64,
 }
 
 impl Tree {
-    /// A tree without even a root, to load nodes into.
+    /// A tree without even a root, to load nodes into. Call [`recount`](Self::recount) after.
     pub fn bare() -> Self {
         Self {
             nodes: Slab::default(),
@@ -54,6 +57,7 @@ impl Tree {
             ephemerals: BTreeSet::new(),
             reapable: BTreeSet::new(),
             acls: HashSet::new(),
+            quotas: Quotas::default(),
             digest: 0,
             data_bytes: 0,
         }
@@ -99,6 +103,22 @@ impl Tree {
         self.digest
     }
 
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    /// A node as clients see it. The one that tells what a quota's subtree holds is always current.
+    pub fn read(&self, node: &Znode) -> Node {
+        let mut shown = node.node();
+        if let Some(quota) =
+            Quota::subtree_of(&node.path, STATS_NODE).and_then(|it| self.quotas.get(it))
+        {
+            (shown.data, shown.is_null) = (quota.stats_text().into(), false);
+            shown.stat.data_length = shown.data.len() as u64;
+        }
+        shown
+    }
+
     pub fn find(&self, path: &str) -> Option<Slot> {
         let (shard, hash) = self.hash(path);
         let is_it =
@@ -130,20 +150,31 @@ impl Tree {
         if path == "/" {
             return self.node_count() - 1;
         }
-        let (mut count, mut parents) = (0, vec![path]);
-        while let Some(parent) = parents.pop() {
-            for child in self.children(parent, (None, None)) {
-                count += 1;
-                parents.extend((child.counters().children > 0).then_some(&*child.path));
-            }
-        }
+        let mut count = 0;
+        self.visit_descendants(path, |_| count += 1);
         count
+    }
+
+    /// Counts what each quota's subtree holds, after nodes were added before their parents.
+    pub fn recount(&mut self) {
+        let limits = self.quotas.iter().filter_map(|quota| self.find(&quota.node(LIMITS_NODE)));
+        let limits: Vec<Slot> = limits.collect();
+        self.quotas = Quotas::default();
+        limits.into_iter().for_each(|slot| self.index_quota(slot));
+    }
+
+    /// A session's nodes, in an order that differs between servers.
+    pub fn owned_by(&self, session: SessionId) -> impl Iterator<Item = &Znode> {
+        self.slots_of(session).map(|slot| self.at(slot))
+    }
+
+    pub fn count_owned_by(&self, session: SessionId) -> u64 {
+        self.slots_of(session).count() as u64
     }
 
     /// A session's nodes, in an order that is the same on every server.
     pub fn ephemerals_of(&self, session: SessionId) -> Vec<Slot> {
-        let owned = self.ephemerals.range((session, Slot(0))..=(session, Slot(u32::MAX)));
-        let mut slots: Vec<Slot> = owned.map(|&(_, slot)| slot).collect();
+        let mut slots: Vec<Slot> = self.slots_of(session).collect();
         slots.sort_by_key(|slot| (self.at(*slot).czxid, &self.at(*slot).path));
         slots
     }
@@ -172,6 +203,8 @@ impl Tree {
         }
         self.ephemerals.extend(node.owner().map(|owner| (owner, slot)));
         self.reapable.extend(node.reap_time().map(|time| (time, slot)));
+        self.quotas.count(&node.path, 1, node.value().len() as i64);
+        self.index_quota(slot);
         slot
     }
 
@@ -197,6 +230,10 @@ impl Tree {
             self.ephemerals.remove(&(owner, slot));
         }
         self.move_reap_time(slot, node.reap_time(), None);
+        self.quotas.count(&node.path, -1, -(node.value().len() as i64));
+        if let Some(subtree) = Quota::subtree_of(&node.path, LIMITS_NODE) {
+            self.quotas.remove(subtree);
+        }
         node
     }
 
@@ -209,8 +246,10 @@ impl Tree {
         change(node);
         self.digest = self.digest.wrapping_sub(digest).wrapping_add(digest_of(node));
         self.data_bytes = self.data_bytes - bytes + node.value().len() as u64;
+        self.quotas.count(&node.path, 0, node.value().len() as i64 - bytes as i64);
         let new_reap_time = node.reap_time();
         self.move_reap_time(slot, reap_time, new_reap_time);
+        self.index_quota(slot);
     }
 
     /// Changes only a node's counters, at a cost that does not depend on its value.
@@ -231,6 +270,42 @@ impl Tree {
             self.acls.reserve(self.acls.len() + 1);
         }
         Some(self.acls.get_or_insert(acl).clone())
+    }
+
+    fn slots_of(&self, session: SessionId) -> impl Iterator<Item = Slot> {
+        let owned = self.ephemerals.range((session, Slot(0))..=(session, Slot(u32::MAX)));
+        owned.map(|&(_, slot)| slot)
+    }
+
+    fn visit_descendants(&self, path: &str, mut visit: impl FnMut(&Znode)) {
+        let mut parents = vec![path];
+        while let Some(parent) = parents.pop() {
+            for child in self.children(parent, (None, None)) {
+                visit(child);
+                parents.extend((child.counters().children > 0).then_some(&*child.path));
+            }
+        }
+    }
+
+    /// Takes the limits from a node, if it holds a quota's. A new quota counts its subtree.
+    #[inline]
+    fn index_quota(&mut self, slot: Slot) {
+        let limits = self.nodes.get(slot);
+        if let Some(subtree) = Quota::subtree_of(&limits.path, LIMITS_NODE) {
+            let known = self.quotas.get(subtree).map(|quota| (quota.nodes.used, quota.bytes.used));
+            let held = known.unwrap_or_else(|| self.measure(subtree));
+            self.quotas.define(subtree, limits, held);
+        }
+    }
+
+    /// The nodes at and below `path`, and the bytes of their values.
+    fn measure(&self, path: &str) -> (u64, u64) {
+        let Some(top) = self.get(path) else { return (0, 0) };
+        let (mut nodes, mut bytes) = (1, top.value().len() as u64);
+        self.visit_descendants(path, |node| {
+            (nodes, bytes) = (nodes + 1, bytes + node.value().len() as u64)
+        });
+        (nodes, bytes)
     }
 
     fn move_reap_time(&mut self, slot: Slot, old: Option<u64>, new: Option<u64>) {

@@ -125,3 +125,23 @@ async fn deleting_beside_a_producer_loses_no_item() {
         assert_eq!(drain(&queue).await, ["kept"]);
     }
 }
+
+#[tokio::test]
+async fn past_its_quota_a_queue_drains_and_files_dead_letters_without_reasons() {
+    let ensemble = Ensemble::start(1).await;
+    let (client, doomed) = (ensemble.client().await, ensemble.client().await);
+    let queue = Queue::new(&client, NAME).max_attempts(1);
+    queue.put_all(["a", "b", "c", "d"]).await.unwrap();
+    client.admin().set_quota("/zabra/queue/jobs", Some(1), Some(1)).await.unwrap();
+    let refused = queue.put("e").await;
+    assert!(matches!(refused, Err(Error::Client(zabra_core::Error::QuotaExceeded { .. }))));
+
+    queue.take().await.unwrap().because("no such user").reject().await.unwrap();
+    let _abandoned = Queue::new(&doomed, NAME).max_attempts(1).take().await.unwrap();
+    ensemble.expire(&doomed).await;
+    assert_eq!(drain(&queue).await, ["c", "d"]);
+    eventually("both are dead", async || {
+        queue.try_take().await.unwrap().is_none() && reasons(&queue).await == [None, None]
+    })
+    .await;
+}

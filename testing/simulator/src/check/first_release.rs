@@ -21,16 +21,17 @@ pub fn can_apply(entry: &Entry) -> bool {
 
 pub fn can_read(message: &Message) -> bool {
     match message {
-        Message::Up { message: ToLeader::Order { .. }, .. } => false,
+        Message::Up { message: ToLeader::Order { .. } | ToLeader::Census { .. }, .. } => false,
         Message::Down { message, .. } => match message {
             ToLearner::Chunk(chunk) => format_of(chunk).is_none_or(|format| format == 1),
             ToLearner::Propose(entries) => {
                 let mut rest = &entries[..];
                 std::iter::from_fn(|| Entry::decode(&mut rest).ok()).all(|it| can_apply(&it))
             }
-            ToLearner::Answer { .. } | ToLearner::MakeWay { .. } | ToLearner::NotAMember { .. } => {
-                false
-            }
+            ToLearner::Answer { .. }
+            | ToLearner::MakeWay { .. }
+            | ToLearner::NotAMember { .. }
+            | ToLearner::Census { .. } => false,
             _ => true,
         },
         _ => true,

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
+use super::records::ClientRecord;
 use crate::limits::MAX_REQUEST_BYTES;
 use crate::protocol::codec::cbor_newtype;
-use crate::protocol::{Heard, Part, Password, Query, Reply, Request, Response};
+use crate::protocol::{Heard, Part, Password, Query, Reply, Report, Request, Response};
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::Attach;
 use crate::server::state::snapshot::Encoder;
@@ -56,6 +57,8 @@ pub enum ClientInput {
         identity: crate::Identity,
         is_super: bool,
     },
+    /// The port that the client connects from, for operators.
+    Port(u16),
     /// The client has taken this much of what deliveries weighed.
     Drained(usize),
     /// The connection is gone. Its session lives on.
@@ -108,12 +111,20 @@ pub enum Work {
     Ready(Reply),
 }
 
+pub struct Queued {
+    pub work: Work,
+    pub charge: usize,
+    /// When it came, in the meter's time.
+    pub since: u64,
+}
+
 pub struct Connection {
     pub dialect: Dialect,
     pub credentials: Credentials,
     pub phase: Phase,
-    /// In the order of arrival, each with its charge.
-    pub queue: VecDeque<(Work, usize)>,
+    pub record: ClientRecord,
+    /// In the order of arrival.
+    pub queue: VecDeque<Queued>,
     /// While an order is out, the requests behind it. The connection's window bounds them.
     pub held: Option<Vec<Request>>,
     pub follows_members: bool,
@@ -127,7 +138,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(caller: Caller, phase: Phase) -> Self {
+    pub fn new(caller: Caller, phase: Phase, now: u64) -> Self {
         let mut credentials = Credentials::new(caller.address);
         if let Some(name) = caller.certified_name {
             credentials.prove(crate::Identity::new("x509", name));
@@ -136,6 +147,7 @@ impl Connection {
             dialect: caller.dialect,
             credentials,
             phase,
+            record: ClientRecord::new(now),
             queue: VecDeque::new(),
             held: None,
             follows_members: false,
@@ -210,6 +222,14 @@ pub fn weight_of_part(part: &Part) -> usize {
     }
 }
 
+fn weight_of_report(report: &Report) -> usize {
+    match report {
+        Report::Sessions { sessions, .. } => sessions.len() * 8 * ITEM_BYTES,
+        Report::Processes(processes) => processes.len() * 4 * ITEM_BYTES,
+        Report::Quotas(quotas) => quotas.iter().map(|quota| ITEM_BYTES + quota.path.len()).sum(),
+    }
+}
+
 fn weight_of(response: &Response) -> usize {
     ITEM_BYTES
         + match response {
@@ -217,6 +237,7 @@ fn weight_of(response: &Response) -> usize {
             Response::Members { addresses, .. } => addresses.len() * ITEM_BYTES,
             Response::Reply { reply, .. } => match reply {
                 Reply::Status(status) => status.members.len() * ITEM_BYTES,
+                Reply::Report(report) => weight_of_report(report),
                 Reply::Node(node) => node.data.len(),
                 Reply::Page(page) => weight_of_page(page),
                 Reply::Many(parts) => parts.iter().map(weight_of_part).sum(),

@@ -1,9 +1,11 @@
 //! This server's clients: their connections, their place in the order of writes, their watches.
 
 mod connection;
+mod meter;
 mod notify;
 mod orders;
 mod reads;
+mod records;
 mod requests;
 mod survey;
 mod watches;
@@ -13,17 +15,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
-use connection::{Connection, Phase, Work};
+use connection::{Connection, Phase, Queued, Work};
 use hashbrown::HashMap;
+use meter::Meter;
 pub use survey::Survey;
 use watches::Watches;
 
 use super::Effect;
-use crate::SessionId;
 use crate::protocol::{Farewell, Order, Password, Response, Welcome};
 use crate::server::ServerConfig;
 use crate::server::state::entry::{Attach, Txn};
 use crate::server::state::{Applied, NodeEvent, State};
+use crate::{ClientInfo, SessionId};
 
 /// The most bytes of this server's clients' writes that are on their way through the log.
 const MAX_WEIGHT_IN_FLIGHT: usize = 16 << 20;
@@ -52,6 +55,8 @@ pub struct Clients {
     /// Never iterated in hash order, which would make runs differ.
     connections: HashMap<ConnectionId, Connection>,
     by_session: HashMap<SessionId, ConnectionId>,
+    /// The sessions that lost their connection here, and have neither moved nor ended since.
+    departed: HashMap<SessionId, ClientInfo>,
     by_ticket: BTreeMap<u64, ConnectionId>,
     waiting: VecDeque<ConnectionId>,
     watches: Watches,
@@ -69,6 +74,7 @@ pub struct Clients {
     /// Connections that may have something in their outbox.
     marked: Vec<ConnectionId>,
     farewells: Vec<(ConnectionId, Delivery)>,
+    pub meter: Meter,
     pub reads: u64,
     pub writes: u64,
 }
@@ -82,6 +88,7 @@ impl Clients {
             waits_for_leader_until: Duration::ZERO,
             connections: HashMap::new(),
             by_session: HashMap::new(),
+            departed: HashMap::new(),
             by_ticket: BTreeMap::new(),
             waiting: VecDeque::new(),
             watches: Watches::default(),
@@ -95,6 +102,7 @@ impl Clients {
             active: Vec::new(),
             marked: Vec::new(),
             farewells: Vec::new(),
+            meter: Meter::default(),
             reads: 0,
             writes: 0,
         }
@@ -118,12 +126,17 @@ impl Clients {
 
     pub fn start_serving(&mut self, state: &State) {
         self.is_serving = true;
+        self.meter.note_start();
+        // A snapshot may have stood in for their ends.
+        self.departed.retain(|session, _| state.sessions.contains_key(session));
         std::mem::take(&mut self.waiting).into_iter().for_each(|id| self.propose_attach(state, id));
     }
 
     /// Sends every client away: the fate of its writes is unknown here, and it learns it by resuming.
     pub fn stop_serving(&mut self, now: Duration) {
-        self.is_serving = false;
+        if std::mem::take(&mut self.is_serving) {
+            self.meter.note_stop();
+        }
         self.waits_for_leader_until = now + self.config.timing.failure_timeout;
         let mut ids: Vec<ConnectionId> = self.connections.keys().copied().collect();
         ids.sort();
@@ -140,7 +153,8 @@ impl Clients {
         match input {
             ClientInput::Hello { caller, resumes, password, timeout_ms } => {
                 let attach = self.attach(caller.dialect, resumes, password, timeout_ms);
-                self.connections.insert(id, Connection::new(caller, Phase::Waiting { attach }));
+                self.connections
+                    .insert(id, Connection::new(caller, Phase::Waiting { attach }, self.meter.now));
                 if self.connections.len() > self.config.limits.max_connections {
                     self.close(id, Farewell::Busy);
                 } else if self.is_serving {
@@ -157,6 +171,9 @@ impl Clients {
                     credentials.prove(identity);
                     credentials.is_super |= is_super;
                 }
+            }
+            ClientInput::Port(port) => {
+                self.connections.entry(id).and_modify(|it| it.record.port = Some(port));
             }
             ClientInput::Drained(weight) => {
                 self.connections.entry(id).and_modify(|connection| connection.drained(weight));
@@ -225,7 +242,7 @@ impl Clients {
             // A close may be an expiry, or from an earlier connection, and then proves nothing.
             _ => false,
         };
-        if !matches!(connection.queue.front(), Some((Work::Write { .. }, _))) {
+        if !matches!(connection.queue.front(), Some(Queued { work: Work::Write { .. }, .. })) {
             self.answer_reads(state, id, is_its_own);
         }
     }
@@ -236,13 +253,16 @@ impl Clients {
             Applied::Nothing => return,
             Applied::Written { session, reply, .. } => {
                 if let Some(&id) = self.by_session.get(&session) {
-                    self.answer_write(state, id, reply);
+                    self.answer_write(state, id, reply, node_events);
                 }
                 return;
             }
             Applied::Attached { origin, ticket, session } => {
                 if let Some(&old) = session.and_then(|session| self.by_session.get(&session)) {
                     self.close(old, Farewell::Moved);
+                }
+                if let Some(session) = session {
+                    self.departed.remove(&session);
                 }
                 if origin == self.config.id
                     && let Some(id) = self.by_ticket.remove(&ticket)
@@ -251,7 +271,10 @@ impl Clients {
                 }
                 return;
             }
-            Applied::Closed(session) => (session, Farewell::Expired),
+            Applied::Closed(session) => {
+                self.departed.remove(&session);
+                (session, Farewell::Expired)
+            }
             Applied::Misnumbered(session) => (
                 session,
                 Farewell::BadFrame(
@@ -353,6 +376,10 @@ impl Clients {
 
     fn close(&mut self, id: ConnectionId, farewell: Farewell) {
         if let Some(mut connection) = self.remove(id) {
+            self.meter.metrics.count_farewell(&farewell);
+            if let (Some(session), Farewell::Expired) = (connection.session(), &farewell) {
+                self.departed.remove(&session);
+            }
             connection.respond(Response::Farewell(farewell), 0);
             self.farewells.push((id, connection.outbox));
         }
@@ -362,9 +389,10 @@ impl Clients {
         let connection = self.connections.remove(&id)?;
         if let Some(session) = connection.session() {
             self.by_session.remove(&session);
+            self.departed.insert(session, self.describe(&connection));
         }
         self.watches.remove_all(id);
-        for (work, _) in &connection.queue {
+        for Queued { work, .. } in &connection.queue {
             if let Work::Write { weight } = work {
                 self.weight_in_flight -= weight;
             }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::Clients;
-use super::connection::{ConnectionId, Work};
-use crate::Permissions;
-use crate::protocol::{Code, Order, Query, Reply, Response};
+use super::connection::{ConnectionId, Queued, Work};
+use crate::model::quota::QUOTA_ROOT;
+use crate::protocol::{Change, Code, Order, Query, Reply, Response};
 use crate::server::ServerConfig;
 use crate::server::state::State;
 use crate::server::state::access::Credentials;
 use crate::server::state::tree::CONFIG_NODE;
+use crate::{Permissions, Version};
 
 impl Clients {
     /// The orders that have yet to go to the leader.
@@ -21,7 +22,8 @@ impl Clients {
     pub fn answer_order(&mut self, state: &State, id: ConnectionId, reply: Reply) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let is_native = connection.is_native();
-        let (Some(held), Some((work, _))) = (connection.held.take(), connection.queue.back_mut())
+        let (Some(held), Some(Queued { work, .. })) =
+            (connection.held.take(), connection.queue.back_mut())
         else {
             return;
         };
@@ -70,8 +72,28 @@ pub fn authorise(
     order: &Order,
 ) -> Result<(), Code> {
     match state.tree.get(CONFIG_NODE) {
-        _ if *order == Order::Describe => Ok(()),
+        _ if order.is_public() => Ok(()),
         _ if is_native => config.require_operator(credentials),
         node => credentials.require(Permissions::WRITE, node.ok_or(Code::Denied)?.acl()),
+    }
+}
+
+/// Makes the steps that would change a quota fail, unless an operator sent them. A limit that
+/// anyone could lift would be none.
+pub fn guard_quotas(
+    config: &ServerConfig,
+    state: &State,
+    credentials: &Credentials,
+    changes: &mut [Change],
+) {
+    let is_guarded = |change: &Change| {
+        change.path().strip_prefix(QUOTA_ROOT).is_some_and(|rest| rest.starts_with('/'))
+    };
+    for change in changes.iter_mut().filter(|change| is_guarded(change)) {
+        if state.version > Version::FIRST
+            && let Err(code) = config.require_operator(credentials)
+        {
+            *change = Change::Fail { code };
+        }
     }
 }

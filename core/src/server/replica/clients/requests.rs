@@ -3,16 +3,16 @@
 //! A write goes to the leader the moment it arrives. A read waits at its place in the queue, and
 //! is answered after the write before it has been applied and before the write behind it is.
 
-use super::connection::{ConnectionId, Phase, Work, charge};
-use super::orders::authorise;
+use super::connection::{ConnectionId, Phase, Queued, Work, charge};
+use super::orders::{authorise, guard_quotas};
 use super::reads::Reader;
 use super::{Clients, Ping};
 use crate::Identity;
 use crate::limits::{MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
 use crate::protocol::{Code, Farewell, Query, Reply, Request, Response};
-use crate::server::state::State;
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::{Txn, Write};
+use crate::server::state::{NodeEvent, State};
 
 const MAX_LOGINS: usize = 32;
 const MAX_LOGIN_BYTES: usize = 1024;
@@ -43,6 +43,8 @@ impl Clients {
         if !connection.is_native() && !std::mem::replace(&mut connection.is_active, true) {
             self.active.push(id);
         }
+        let since = self.meter.now;
+        connection.record.requests.advance(since);
         for mut request in requests {
             if let Some(held) = &mut connection.held
                 && !matches!(request, Request::Ping { .. })
@@ -70,6 +72,11 @@ impl Clients {
                 Request::FollowMembers => {
                     connection.follows_members = true;
                     connection.respond(self.announcement.clone(), charge);
+                    continue;
+                }
+                Request::Introduce(process) => {
+                    connection.record.process = Some(process.shortened());
+                    connection.outbox.settled += charge;
                     continue;
                 }
                 Request::Order(order) => {
@@ -103,7 +110,8 @@ impl Clients {
                     Work::Read { query, after: self.wanted.id }
                 }
                 Request::ReadMany { queries } => Work::ReadMany(queries),
-                Request::Write { number, confirmed, changes } => {
+                Request::Write { number, confirmed, mut changes } => {
+                    guard_quotas(&self.config, state, &connection.credentials, &mut changes);
                     let caller = connection.credentials.clone();
                     let txn = Txn::Write(Write {
                         session,
@@ -123,7 +131,8 @@ impl Clients {
                     Work::Close
                 }
             };
-            connection.queue.push_back((work, charge));
+            connection.record.requests.total += 1;
+            connection.queue.push_back(Queued { work, charge, since });
         }
         Ok(())
     }
@@ -140,19 +149,33 @@ impl Clients {
         loop {
             let may_go_on = !reader.connection.is_overrun()
                 && (is_overtaken || !reader.connection.is_backed_up());
-            let is_ready = |(work, _): &mut (Work, usize)| match work {
+            let is_ready = |Queued { work, .. }: &mut Queued| match work {
                 Work::Write { .. } | Work::Close | Work::Order => false,
                 Work::Read { after, .. } => {
                     may_go_on && (is_overtaken || *after <= self.confirmed_id)
                 }
                 Work::ReadMany(_) | Work::Ready(_) => may_go_on,
             };
-            let (reply, charge) = match reader.connection.queue.pop_front_if(is_ready) {
-                Some((Work::Read { query, .. }, charge)) => (reader.answer(query), charge),
-                Some((Work::ReadMany(queries), charge)) => (reader.answer_many(queries), charge),
-                Some((Work::Ready(reply), charge)) => (reply, charge),
-                _ => break,
+            let Some(Queued { work, charge, since }) =
+                reader.connection.queue.pop_front_if(is_ready)
+            else {
+                break;
             };
+            let reply = match work {
+                Work::Read { query, .. } => {
+                    self.meter.time_read(since, reader.connection, || query.path());
+                    reader.answer(query)
+                }
+                Work::ReadMany(queries) => {
+                    self.meter.time_read(since, reader.connection, || {
+                        queries.first().map_or("", Query::path)
+                    });
+                    reader.answer_many(queries)
+                }
+                Work::Ready(reply) => reply,
+                _ => unreachable!("it is not ready"),
+            };
+            self.meter.metrics.count_reply(&reply);
             reader.connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
             self.reads += 1;
         }
@@ -160,12 +183,22 @@ impl Clients {
     }
 
     /// Answers the write at the head of a connection's queue, and the reads behind it.
-    pub(super) fn answer_write(&mut self, state: &State, id: ConnectionId, reply: Reply) {
+    pub(super) fn answer_write(
+        &mut self,
+        state: &State,
+        id: ConnectionId,
+        reply: Reply,
+        node_events: &[NodeEvent],
+    ) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let Some((Work::Write { weight }, charge)) = connection.queue.pop_front() else {
+        let Some(Queued { work: Work::Write { weight }, charge, since }) =
+            connection.queue.pop_front()
+        else {
             return self
                 .close(id, Farewell::BadFrame("its writes were applied out of turn".to_owned()));
         };
+        self.meter.time_write(since, connection, || node_events.first().map_or("", |it| &it.path));
+        self.meter.metrics.count_reply(&reply);
         connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
         self.weight_in_flight -= weight;
         self.writes += 1;

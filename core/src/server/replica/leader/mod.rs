@@ -1,11 +1,14 @@
 //! The LEADING role. [`discovery`] wins an epoch and a majority; this file then orders writes.
 
+mod census;
 mod discovery;
 mod edits;
+mod eviction;
 mod learner;
 mod orders;
 mod rounds;
 mod steering;
+mod stopwatch;
 mod timers;
 mod upgrade;
 
@@ -13,12 +16,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use census::Censuses;
 use discovery::Phase;
 pub use edits::{decline, name_servers};
 use learner::{Confirmation, Learner, Stage};
 use orders::{Asker, Orders};
 use rounds::Rounds;
 use steering::Handover;
+use stopwatch::Stopwatch;
 use timers::Timers;
 
 use super::Transition;
@@ -27,7 +32,7 @@ use super::message::{Ballot, Message, Rank, Stance, ToLeader, ToLearner};
 use crate::protocol::codec::Cbor;
 use crate::server::state::entry::{Entry, Txn};
 use crate::server::state::members::MemberRecord;
-use crate::{Epoch, ServerId, SessionId, Zxid};
+use crate::{Epoch, ServerId, SessionId, Version, Zxid};
 
 /// How much log is held in memory for a slow learner before it is let go, to start again.
 const MAX_HISTORY_BYTES: usize = 256 << 20;
@@ -47,6 +52,10 @@ pub struct Leader {
     confirmations: VecDeque<Confirmation>,
     timers: Timers,
     orders: Orders,
+    censuses: Censuses,
+    /// Who waits for which session to end.
+    evictions: Vec<(Asker, SessionId)>,
+    stopwatch: Stopwatch,
     handover: Option<Handover>,
     /// A leader that is to lose its vote hands over no sooner than this.
     steps_aside_at: Duration,
@@ -70,6 +79,9 @@ impl Leader {
             confirmations: VecDeque::new(),
             timers: Timers::default(),
             orders: Orders::default(),
+            censuses: Censuses::default(),
+            evictions: Vec::new(),
+            stopwatch: Stopwatch::default(),
             handover: None,
             steps_aside_at: local.now,
             next_counter: local.config.first_counter.max(1).into(),
@@ -143,6 +155,7 @@ impl Leader {
                 (learner.stage, learner.promised_round) =
                     (Stage::Promised, self.rounds.demand_next());
             }
+            (_, ToLeader::Census { id, list }) => self.censuses.hear(from, id, list.clients),
             (_, ToLeader::ChunkSaved) => learner.chunk_saved(),
             (_, ToLeader::Ack(zxid)) => learner.acknowledge(zxid),
             (Stage::Settling, ToLeader::Synced) => {
@@ -199,6 +212,8 @@ impl Leader {
             local.clients.confirmed(&local.store.state, wanted.id, &wanted.closing);
         }
         self.feed_learners(local);
+        self.end_censuses(local);
+        self.end_evictions(local);
         self.send_answers(local);
         self.shed_laggards(local);
         Ok(())
@@ -257,6 +272,7 @@ impl Leader {
         let committed = self.majority(local, local.store.disk.durable(), durable);
         assert!(committed <= local.store.history.last(), "{committed} was never proposed");
         let now = local.now;
+        self.stopwatch.stop(now, committed, &mut local.commit_times);
         local.commit(committed, |session, timeout| self.timers.start(session, now + timeout));
         if !local.clients.is_serving() && local.store.state.zxid.epoch() == self.epoch {
             tracing::info!(epoch = %self.epoch, zxid = %local.store.state.zxid, "leading; serving");
@@ -296,8 +312,10 @@ impl Leader {
                 .get(&session)
                 .map(|session| session.timeout())
                 .unwrap_or_default();
-            tracing::info!(%session, ?timeout, "expiring a session that was silent for its whole timeout");
-            local.expired_sessions += 1;
+            if !self.timers.is_frozen(session) {
+                tracing::info!(%session, ?timeout, "expiring a session that was silent for its whole timeout");
+                local.expired_sessions += 1;
+            }
             self.propose(local, Txn::Close { session })?;
         }
         if local.now >= self.next_reap {
@@ -318,12 +336,8 @@ impl Leader {
         ))
     }
 
-    fn propose(&mut self, local: &mut Local, txn: Txn) -> Result<(), Transition> {
-        assert!(self.phase == Phase::Established, "only an established leader proposes");
-        assert_eq!(self.epoch, local.store.meta.current_epoch);
-        let zxid = self.next_zxid()?;
-        self.next_counter += 1;
-        match &txn {
+    fn propose(&mut self, local: &mut Local, mut txn: Txn) -> Result<(), Transition> {
+        match &mut txn {
             Txn::Close { session } => self.timers.stop(*session),
             // The client's lease will run from before this moment, so its timer restarts here.
             Txn::Attach(attach) => {
@@ -333,18 +347,33 @@ impl Leader {
                 {
                     let timeout =
                         session.timeout().max(Duration::from_millis(attach.timeout_ms.into()));
-                    self.timers.extend(session.id, local.now + timeout);
+                    if !self.timers.extend(session.id, local.now + timeout) {
+                        // Rule: a session that is ending gets no new lease. No session has this id.
+                        attach.resumes = Some(SessionId(0));
+                    }
                 }
             }
             _ => {}
         }
+        self.append(local, txn)
+    }
+
+    fn append(&mut self, local: &mut Local, txn: Txn) -> Result<(), Transition> {
+        assert!(self.phase == Phase::Established, "only an established leader proposes");
+        assert_eq!(self.epoch, local.store.meta.current_epoch);
+        let zxid = self.next_zxid()?;
+        self.next_counter += 1;
+        self.stopwatch.start(local.now, zxid);
+        let (limit, is_first) =
+            (local.config.limits.max_data_bytes, local.store.version() == Version::FIRST);
         let entry = Entry {
             zxid,
             previous: local.store.history.last(),
             committed: local.store.state.zxid,
             time_ms: local.wall_ms,
-            is_full: local.store.state.tree.footprint() >= local.config.limits.max_data_bytes,
+            is_full: is_first && local.store.state.tree.footprint() >= limit,
             txn,
+            max_data_bytes: if is_first { 0 } else { limit },
         };
         self.scratch.clear();
         entry.encode(&mut self.scratch);

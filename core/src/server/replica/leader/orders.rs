@@ -1,20 +1,24 @@
 //! Takes operators' orders one at a time, and answers each once its outcome is committed.
 
 use std::collections::VecDeque;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::Leader;
 use super::edits::{decline, edited};
-use crate::protocol::{Code, MemberEdit, Order, Reply};
+use crate::protocol::{Code, MAX_PAGE_SESSIONS, MemberEdit, Order, Reply, Report};
 use crate::server::replica::clients::ConnectionId;
 use crate::server::replica::local::Local;
 use crate::server::replica::message::ToLearner;
 use crate::server::replica::{Transition, status};
 use crate::server::state::members::MemberRecord;
 use crate::server::state::tree::CONFIG_NODE;
-use crate::{Epoch, ServerId, Zxid};
+use crate::{Epoch, Quota, ServerId, Zxid};
 
-const MAX_WAITING_ORDERS: usize = 64;
+pub const MAX_WAITING_ORDERS: usize = 64;
+/// A page of quotas, each taken at its path and this much more, holds about a mebibyte.
+const QUOTA_BYTES: usize = 128;
+const PAGE_BYTES: usize = 1 << 20;
 /// How many orders' tokens the members keep.
 const REMEMBERED_ORDERS: usize = 16;
 
@@ -41,16 +45,44 @@ pub struct Orders {
     answers: Vec<(Asker, Zxid, Option<Reply>)>,
 }
 
+impl Orders {
+    /// Reports success once the asker's server has applied `zxid`.
+    pub fn answer_after(&mut self, asker: Asker, zxid: Zxid) {
+        self.answers.push((asker, zxid, None));
+    }
+}
+
 impl Leader {
-    pub(super) fn receive_order(&mut self, local: &Local, asker: Asker, order: Order) {
-        if order == Order::Describe {
-            self.orders.answers.push((asker, local.store.state.zxid, None));
-        } else if self.orders.waiting.len() >= MAX_WAITING_ORDERS {
-            self.answer(local, asker, Some(Reply::Refused { code: Code::Overloaded, step: 0 }));
-        } else {
-            let round_ends = local.now + local.config.timing.failure_timeout;
-            let round = self.rounds.want_next();
-            self.orders.waiting.push_back(Waiting { asker, order, round, round_ends });
+    pub(super) fn receive_order(&mut self, local: &mut Local, asker: Asker, order: Order) {
+        let state = &local.store.state;
+        match order {
+            Order::Describe => self.orders.answer_after(asker, state.zxid),
+            Order::ListSessions { after } => {
+                let page = state.sessions.range((Excluded(after), Unbounded));
+                let sessions = page.map(|(id, _)| *id).take(MAX_PAGE_SESSIONS).collect();
+                self.begin_census(local, asker, sessions, false)
+            }
+            Order::NameSessions { sessions } => self.begin_census(local, asker, sessions, true),
+            Order::ListQuotas { from } => {
+                let rest = state.tree.quotas().iter().filter(|quota| quota.path >= from);
+                let mut quotas: Vec<&Quota> = rest.collect();
+                quotas.sort_by_key(|quota| &quota.path);
+                let mut bytes = 0;
+                let fits = |quota: &&Quota| {
+                    bytes += QUOTA_BYTES + quota.path.len();
+                    bytes <= PAGE_BYTES
+                };
+                let page = quotas.into_iter().take_while(fits).cloned().collect();
+                self.answer(local, asker, Some(Reply::Report(Box::new(Report::Quotas(page)))))
+            }
+            _ if self.orders.waiting.len() >= MAX_WAITING_ORDERS => {
+                self.answer(local, asker, Some(Reply::Refused { code: Code::Overloaded, step: 0 }))
+            }
+            order => {
+                let round_ends = local.now + local.config.timing.failure_timeout;
+                let round = self.rounds.want_next();
+                self.orders.waiting.push_back(Waiting { asker, order, round, round_ends });
+            }
         }
     }
 
@@ -68,7 +100,11 @@ impl Leader {
             return Ok(());
         };
         let refusal = match order {
-            Order::Describe => None,
+            Order::Describe
+            | Order::ListSessions { .. }
+            | Order::NameSessions { .. }
+            | Order::ListQuotas { .. } => unreachable!("an order that only asks does not wait"),
+            Order::CloseSession { id } => return self.evict(local, asker, id),
             Order::FinishUpgrade => self.order_upgrade(local, round)?,
             Order::EditMembers { token, edits, based_on } => {
                 self.order_edits(local, round, token, edits, based_on)?

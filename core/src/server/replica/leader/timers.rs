@@ -11,6 +11,8 @@ pub struct Timers {
     deadlines: BTreeMap<SessionId, Duration>,
     /// When to look at each session again. `extend` leaves this alone, which keeps it cheap.
     reviews: BTreeSet<(Duration, SessionId)>,
+    /// Nothing extends these any more.
+    frozen: BTreeSet<SessionId>,
 }
 
 impl Timers {
@@ -19,9 +21,23 @@ impl Timers {
         self.reviews.insert((deadline, session));
     }
 
-    /// Moves a running timer to no earlier than `deadline`, and says whether there was one.
+    /// Moves a running timer to no earlier than `deadline`, and says whether it could.
     pub fn extend(&mut self, session: SessionId, deadline: Duration) -> bool {
-        self.deadlines.get_mut(&session).map(|current| *current = deadline.max(*current)).is_some()
+        let timer = self.deadlines.get_mut(&session).filter(|_| !self.frozen.contains(&session));
+        timer.map(|current| *current = deadline.max(*current)).is_some()
+    }
+
+    pub fn is_renewable(&self, session: SessionId) -> bool {
+        self.deadlines.contains_key(&session) && !self.is_frozen(session)
+    }
+
+    /// Leaves a timer to run out, and says whether it was renewable until now.
+    pub fn freeze(&mut self, session: SessionId) -> bool {
+        self.deadlines.contains_key(&session) && self.frozen.insert(session)
+    }
+
+    pub fn is_frozen(&self, session: SessionId) -> bool {
+        self.frozen.contains(&session)
     }
 
     /// Gives every session back the time in which this server could not listen.
@@ -31,6 +47,7 @@ impl Timers {
 
     pub fn stop(&mut self, session: SessionId) {
         self.deadlines.remove(&session);
+        self.frozen.remove(&session);
     }
 
     pub fn pop_expired(&mut self, now: Duration) -> Option<SessionId> {
