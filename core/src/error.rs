@@ -118,7 +118,8 @@ impl Error {
             Code::Denied => Self::Denied { path },
             Code::BadAcl => Self::BadAcl { path },
             Code::BadPath => {
-                let reason = crate::path::flaw(&path).unwrap_or("it is built in; choose another");
+                let reason = crate::path::flaw_under(&path, crate::Version::FIRST)
+                    .unwrap_or("it is built in; choose another");
                 Self::BadPath { path, reason }
             }
             Code::BadCounter => Self::BadCounter { path },

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use compact_str::CompactString;
 
-use super::access::{Credentials, StoredAcl};
+use super::access::{Credentials, Rights, StoredAcl};
 use super::room::{Edit, Reserve, Tally};
 use super::slab::Slot;
 use super::tree::{BUILT_IN, Tree};
@@ -57,6 +57,16 @@ pub struct Author<'a> {
     pub reserve: Option<Reserve>,
     /// The version in force at this entry.
     pub version: Version,
+}
+
+impl Author<'_> {
+    fn rights(&self) -> Rights<'_> {
+        self.credentials.under(self.version)
+    }
+
+    fn require_valid(&self, path: &str) -> Result<(), Code> {
+        path::flaw_under(path, self.version).map_or(Ok(()), |_| Err(Code::BadPath))
+    }
 }
 
 impl<'a> Editor<'a> {
@@ -193,7 +203,7 @@ impl<'a> Editor<'a> {
         acl: &StoredAcl,
         parents: Parents,
     ) -> Result<Slot, Code> {
-        require_valid(path)?;
+        author.require_valid(path)?;
         let mut slot = self.tree.find("/").ok_or(Code::NoParent)?;
         for end in path.match_indices('/').map(|(index, _)| index).skip(1).chain([path.len()]) {
             slot = match self.tree.find(&path[..end]) {
@@ -216,8 +226,8 @@ impl<'a> Editor<'a> {
     }
 
     fn link(&mut self, author: &Author<'_>, parent: Slot, mut node: Znode) -> Result<Slot, Code> {
-        author.credentials.require(Permissions::CREATE, self.tree.at(parent).acl())?;
-        require_valid(&node.path)?;
+        author.rights().require(Permissions::CREATE, self.tree.at(parent).acl())?;
+        author.require_valid(&node.path)?;
         if self.tree.find(&node.path).is_some() {
             return Err(Code::NodeExists);
         }
@@ -249,7 +259,7 @@ impl<'a> Editor<'a> {
             return Err(Code::BadPath);
         }
         author
-            .credentials
+            .rights()
             .require(Permissions::DELETE, self.tree.get(parent).ok_or(Code::NoNode)?.acl())?;
         let slot = self.tree.find(path).ok_or(Code::NoNode)?;
         let node = self.tree.at(slot);
@@ -262,14 +272,14 @@ impl<'a> Editor<'a> {
     }
 
     fn assert(&self, author: &Author<'_>, path: &str, condition: Condition) -> Result<(), Code> {
-        require_valid(path)?;
+        author.require_valid(path)?;
         let Some(node) = self.tree.get(path) else {
             return if condition == Condition::Absent { Ok(()) } else { Err(Code::NoNode) };
         };
         // ZooKeeper asks for the read right here; the conditions that it lacks tell no more than `exists`.
         if matches!(condition, Condition::Exists | Condition::Version(_) | Condition::Version31(_))
         {
-            author.credentials.require(Permissions::READ, node.acl())?;
+            author.rights().require(Permissions::READ, node.acl())?;
         }
         check(condition, node, node.version)
     }
@@ -277,7 +287,7 @@ impl<'a> Editor<'a> {
     fn add(&mut self, author: &Author<'_>, path: &str, amount: i64) -> Result<i64, Code> {
         let slot = self.open(author, path, Permissions::WRITE)?;
         let node = self.tree.at(slot);
-        author.credentials.require(Permissions::READ, node.acl())?;
+        author.rights().require(Permissions::READ, node.acl())?;
         let value = match node.value() {
             [] => 0,
             bytes => i64::from_be_bytes(bytes.try_into().map_err(|_| Code::BadCounter)?),
@@ -295,7 +305,7 @@ impl<'a> Editor<'a> {
         acl: &[Acl],
         condition: Condition,
     ) -> Result<Outcome, Code> {
-        require_valid(path)?;
+        author.require_valid(path)?;
         let acl = author.credentials.resolve(acl, author.version)?;
         let slot = self.open(author, path, Permissions::ADMIN)?;
         let node = self.tree.at(slot);
@@ -313,9 +323,9 @@ impl<'a> Editor<'a> {
     fn open(&self, author: &Author<'_>, path: &str, right: Permissions) -> Result<Slot, Code> {
         // Only valid paths are in the tree, so a hit needs no validation.
         let Some(slot) = self.tree.find(path) else {
-            return require_valid(path).and(Err(Code::NoNode));
+            return author.require_valid(path).and(Err(Code::NoNode));
         };
-        author.credentials.require(right, self.tree.at(slot).acl()).map(|()| slot)
+        author.rights().require(right, self.tree.at(slot).acl()).map(|()| slot)
     }
 
     /// Sets a node's value without any check.
@@ -384,10 +394,6 @@ fn check(condition: Condition, node: &Znode, version: u64) -> Result<(), Code> {
         Condition::MaxChildren(count) => node.counters().children <= count,
     };
     holds.then_some(()).ok_or(Code::ConditionFailed)
-}
-
-fn require_valid(path: &str) -> Result<(), Code> {
-    path::flaw(path).map_or(Ok(()), |_| Err(Code::BadPath))
 }
 
 /// The parent of a path that is not yet known to be valid.

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
+use bytes::Bytes;
+
 use super::records::ClientRecord;
-use crate::limits::MAX_REQUEST_BYTES;
 use crate::protocol::codec::cbor_newtype;
-use crate::protocol::{Heard, Part, Password, Query, Reply, Report, Request, Response};
+use crate::protocol::{
+    Heard, MAX_BYTES_IN_FLIGHT, Part, Password, Query, Reply, Report, Request, Response,
+};
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::Attach;
-use crate::server::state::snapshot::Encoder;
 use crate::{Node, Page, SessionId, Zxid};
 
 /// A request counts as at least this many bytes, so one window bounds both count and size.
@@ -77,7 +79,7 @@ pub struct Delivery {
 
 /// What a request counts against its connection's window until it is answered.
 pub fn charge(request: &Request) -> usize {
-    request.weight().clamp(MIN_CHARGE, MAX_REQUEST_BYTES)
+    request.weight().clamp(MIN_CHARGE, MAX_BYTES_IN_FLIGHT)
 }
 
 pub enum Phase {
@@ -132,7 +134,7 @@ pub struct Connection {
     /// What the write being applied has caused so far.
     pub events: Vec<Heard>,
     /// A snapshot being read, and the index of its next chunk.
-    pub backup: Option<(Box<Encoder>, u64)>,
+    pub backup: Option<(Box<dyn Iterator<Item = Bytes> + Send>, u64)>,
     pub is_active: bool,
     backlog: usize,
 }

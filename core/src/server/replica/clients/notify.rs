@@ -25,7 +25,7 @@ impl Clients {
                     continue;
                 };
                 let mut event = Event::new(*kind, path.as_str(), state.zxid);
-                if !connection.credentials.may(Permissions::READ, acl) {
+                if !connection.credentials.under(state.version).may(Permissions::READ, acl) {
                     // A native one-shot watch that is used up must say so, or its owner waits for ever.
                     if !(connection.is_native() && listener.kind.is_one_shot()) {
                         continue;
@@ -34,10 +34,12 @@ impl Clients {
                 } else if listener.with_data
                     && matches!(kind, EventKind::Created | EventKind::Changed)
                 {
-                    let node = state
-                        .tree
-                        .get(path)
-                        .filter(|node| connection.credentials.may(Permissions::READ, node.acl()));
+                    let node = state.tree.get(path).filter(|node| {
+                        connection
+                            .credentials
+                            .under(state.version)
+                            .may(Permissions::READ, node.acl())
+                    });
                     event.node = node.map(|node| node.node());
                 }
                 if connection.events.is_empty() {

@@ -74,7 +74,9 @@ pub fn authorise(
     match state.tree.get(CONFIG_NODE) {
         _ if order.is_public() => Ok(()),
         _ if is_native => config.require_operator(credentials),
-        node => credentials.require(Permissions::WRITE, node.ok_or(Code::Denied)?.acl()),
+        node => credentials
+            .under(state.version)
+            .require(Permissions::WRITE, node.ok_or(Code::Denied)?.acl()),
     }
 }
 

@@ -52,12 +52,11 @@ impl Clients {
                 held.push(request);
                 continue;
             }
-            let (charge, weight) = (charge(&request), request.weight());
+            let (charge, is_oversized) =
+                (charge(&request), request.is_oversized(connection.is_native()));
             let is_too_new = !request.fit_to(state.version);
-            let has_large_value = matches!(&request, Request::Write { changes, .. }
-                if changes.iter().any(|change| change.data_len() > MAX_VALUE_BYTES));
             let work = match request {
-                _ if weight > MAX_REQUEST_BYTES || has_large_value => {
+                _ if is_oversized => {
                     if connection.is_native() {
                         let limits = format!(
                             "a value may have {MAX_VALUE_BYTES} bytes, and a request {MAX_REQUEST_BYTES}"
