@@ -7,8 +7,8 @@ use zabra_core::SessionId;
 use zabra_core::protocol::codec::Cbor;
 use zabra_core::protocol::{Request, Response, Welcome};
 
-/// Longer frames need no decoding to be told from a ping.
-const MAX_PING_BYTES: usize = 16;
+/// Longer frames need no decoding to be told from a ping or an introduction.
+const MAX_UPKEEP_BYTES: usize = 1024;
 
 /// The last welcome of every session seen.
 pub(crate) type Welcomes = Arc<Mutex<HashMap<SessionId, Welcome>>>;
@@ -25,7 +25,7 @@ impl Tap {
     pub fn count_requests(&mut self, bytes: &[u8]) -> u64 {
         let mut requests = 0;
         self.split(bytes, |index, frame| {
-            let is_upkeep = frame.len() <= MAX_PING_BYTES
+            let is_upkeep = frame.len() <= MAX_UPKEEP_BYTES
                 && matches!(
                     Request::from_cbor(frame),
                     Ok(Request::Ping { .. } | Request::FollowMembers | Request::Introduce(_))

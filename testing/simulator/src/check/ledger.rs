@@ -43,6 +43,8 @@ struct Session {
     is_closed: bool,
     /// Its client asked for the close, and gave up the lease first.
     is_released: bool,
+    /// The operator has ordered its close, so its client may be told of the end beforehand.
+    is_condemned: bool,
     lease_ends: Micros,
 }
 
@@ -226,6 +228,14 @@ impl Ledger {
         self.session(id).is_released = true;
     }
 
+    pub fn condemn(&mut self, id: SessionId) {
+        self.session(id).is_condemned = true;
+    }
+
+    pub fn may_be_called_expired(&mut self, id: SessionId) -> bool {
+        self.is_closed(id) || self.session(id).is_condemned
+    }
+
     pub fn is_closed(&mut self, id: SessionId) -> bool {
         self.session(id).is_closed
     }
@@ -257,7 +267,9 @@ impl Ledger {
                 model.close(*session)
             }
             Txn::Attach(attach) => {
-                attach.resumes.into_iter().for_each(|id| self.session(id).generation += 1);
+                // The leader puts zero in the place of a session that may not be resumed.
+                let resumed = attach.resumes.filter(|id| *id != SessionId(0));
+                resumed.into_iter().for_each(|id| self.session(id).generation += 1);
                 Vec::new()
             }
             _ => Vec::new(),
@@ -318,8 +330,10 @@ impl Ledger {
             "session order: write {id} overtook an earlier one, at {zxid}"
         );
         let client = write.caller.proven().first().and_then(client_of);
-        let verdict =
-            model.write(&write.changes, &Author { session: write.session, client, zxid, time_ms });
+        let version = self.proposals[&zxid].version;
+        let author = Author { session: write.session, client, zxid, time_ms, version };
+        let verdict = model.write(&write.changes, &author);
+        reach.note_if(matches!(verdict, Err((Code::QuotaExceeded, _))), Path::QuotaExceeded);
         reach.note_if(matches!(verdict, Err((Code::Denied, _))), Path::Denied);
         let steps = verdict.clone().unwrap_or_default();
         self.writes[id].applied = Some((self.commits.len(), verdict));

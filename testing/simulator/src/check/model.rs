@@ -5,7 +5,7 @@ use fastrand::Rng;
 use zabra_core::limits::MAX_REQUEST_BYTES;
 use zabra_core::protocol::{Change, Code, Lifetime, Parents, Reply, Request};
 use zabra_core::{
-    Acl, Condition, EventKind, Identity, Outcome, Permissions, SessionId, Stat, Zxid,
+    Acl, Condition, EventKind, Identity, Outcome, Permissions, SessionId, Stat, Version, Zxid,
 };
 
 /// Few, so that clients collide.
@@ -13,6 +13,10 @@ pub const KEYS: [&str; 4] = ["/a", "/b", "/c", "/d"];
 /// A container of sequential, ephemeral nodes.
 pub const QUEUE: &str = "/q";
 const ITEM_PREFIX: &str = "/q/n";
+/// Limits the queue's nodes, itself included.
+const QUOTA: &str = "/zookeeper/quota/q/zookeeper_limits";
+const QUOTA_FOLDER: &str = "/zookeeper/quota/q";
+const QUOTA_TEXT: &[u8] = b";countHardLimit=";
 /// What follows the write's id in every value.
 pub const PADDING: &[u8] = b"........";
 
@@ -57,6 +61,8 @@ pub enum Place {
     Item(u64),
     /// The node that lists the members.
     Config,
+    Quota,
+    QuotaFolder,
 }
 
 impl Place {
@@ -64,6 +70,8 @@ impl Place {
         match self {
             Self::Key(key) => KEYS[key].to_owned(),
             Self::Config => "/zookeeper/config".to_owned(),
+            Self::Quota => QUOTA.to_owned(),
+            Self::QuotaFolder => QUOTA_FOLDER.to_owned(),
             Self::Queue => QUEUE.to_owned(),
             Self::Item(number) => format!("{ITEM_PREFIX}{number:010}"),
         }
@@ -93,6 +101,7 @@ pub struct Author {
     pub client: Option<usize>,
     pub zxid: Zxid,
     pub time_ms: u64,
+    pub version: Version,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,6 +115,8 @@ pub struct Model {
     pub keys: [Option<Node>; KEYS.len()],
     terms: [Terms; KEYS.len()],
     queue: Option<Queue>,
+    quota: Option<usize>,
+    has_quota_folder: bool,
 }
 
 impl Model {
@@ -119,9 +130,19 @@ impl Model {
             let step = match change.path().strip_prefix(ITEM_PREFIX) {
                 Some("") => Ok(draft.enqueue(author, &mut steps)),
                 Some(number) => draft.dequeue(number.parse().expect("an item's number")),
+                None if change.path() == QUOTA => draft.change_quota(change, &mut steps),
                 None => draft.change_key(change, author),
             };
             steps.push(step.map_err(|code| (code, index))?);
+        }
+        let (before, after) = (self.queue_nodes(), draft.queue_nodes());
+        let is_over = self.quota.is_some_and(|limit| after > before.max(limit));
+        // Items are ephemeral, so a write that takes one out may put another in.
+        let takes_out =
+            |it: &Step| matches!((it.place, it.kind), (Place::Item(_), EventKind::Deleted));
+        if is_over && author.version > Version::FIRST && !steps.iter().any(takes_out) {
+            let first = changes.iter().position(|change| change.path() == ITEM_PREFIX);
+            return Err((Code::QuotaExceeded, first.expect("the queue grew") as u32));
         }
         *self = draft;
         Ok(steps)
@@ -151,6 +172,28 @@ impl Model {
             self.keys[key].take_if(|node| node.mtime + ttl_ms <= time_ms).map(|_| Place::Key(key))
         };
         place.map(|place| Step::new(place, EventKind::Deleted))
+    }
+
+    fn queue_nodes(&self) -> usize {
+        self.queue.as_ref().map_or(0, |queue| 1 + queue.items.len())
+    }
+
+    fn change_quota(&mut self, change: &Change, steps: &mut Vec<Step>) -> Result<Step, Code> {
+        let Change::Create { data: Some(data), .. } = change else {
+            return self
+                .quota
+                .take()
+                .map(|_| Step::new(Place::Quota, EventKind::Deleted))
+                .ok_or(Code::NoNode);
+        };
+        if self.quota.is_some() {
+            return Err(Code::NodeExists);
+        }
+        if !std::mem::replace(&mut self.has_quota_folder, true) {
+            steps.push(Step::new(Place::QuotaFolder, EventKind::Created));
+        }
+        self.quota = data.last().map(|digit| usize::from(digit - b'0'));
+        Ok(Step::new(Place::Quota, EventKind::Created))
     }
 
     fn enqueue(&mut self, author: &Author, steps: &mut Vec<Step>) -> Step {
@@ -206,6 +249,9 @@ impl Model {
 
     /// One or two changes that would mostly succeed now.
     pub fn invent_write(&self, rng: &mut Rng, id: WriteId, is_huge: bool) -> Vec<Change> {
+        if rng.u8(..40) == 0 {
+            return vec![self.invent_quota_change(rng, id)];
+        }
         let count = if is_huge || rng.u8(..4) == 0 { 2 } else { 1 };
         let value_bytes = if is_huge {
             (MAX_REQUEST_BYTES - empty_write_weight()) / 2
@@ -216,6 +262,22 @@ impl Model {
         value[..8].copy_from_slice(&(id as u64).to_be_bytes());
         // A huge write has no byte to spare for an ACL or a longer path.
         (0..count).map(|_| self.invent_change(rng, id, value.clone().into(), !is_huge)).collect()
+    }
+
+    fn invent_quota_change(&self, rng: &mut Rng, id: WriteId) -> Change {
+        let path = QUOTA.to_owned();
+        if self.quota.is_some() {
+            return Change::Delete { path, condition: Condition::MaxChildren(id as u64) };
+        }
+        let value = [&(id as u64).to_be_bytes(), PADDING, QUOTA_TEXT, &[rng.u8(b'1'..=b'3')]];
+        Change::Create {
+            path,
+            data: Some(value.concat().into()),
+            acl: None,
+            lifetime: Lifetime::Persistent,
+            is_sequential: false,
+            parents: Parents::Persistent,
+        }
     }
 
     fn invent_change(&self, rng: &mut Rng, id: WriteId, value: Bytes, has_room: bool) -> Change {
@@ -278,7 +340,9 @@ pub fn is_reported(verdict: &Verdict, zxid: Zxid, reply: &Reply) -> bool {
     match (verdict, reply) {
         (Ok(steps), Reply::Written(outcomes)) => {
             // A parent that was made on the way has no outcome of its own.
-            let asked = steps.iter().filter(|step| step.place != Place::Queue);
+            let asked = steps
+                .iter()
+                .filter(|step| !matches!(step.place, Place::Queue | Place::QuotaFolder));
             asked.clone().count() == outcomes.len() && asked.zip(outcomes).all(agrees)
         }
         (Err(refusal), Reply::Refused { code, step }) => *refusal == (*code, *step),

@@ -34,7 +34,7 @@ impl Watch {
         commits.flat_map(|commit| commit.steps.iter().map(|step| (commit.zxid, step))).filter(
             |(_, step)| {
                 let is_about_a_child = step.kind != EventKind::Changed
-                    && !matches!(step.place, Place::Item(_) | Place::Config);
+                    && matches!(step.place, Place::Key(_) | Place::Queue);
                 self.key.is_none_or(|key| Place::Key(key) == step.place)
                     && (self.kind != WatchKind::Children || is_about_a_child)
             },

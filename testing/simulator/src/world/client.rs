@@ -311,7 +311,7 @@ impl World {
                         reach.note(Path::Abandoned);
                     } else {
                         assert!(
-                            ledger.is_closed(session),
+                            ledger.may_be_called_expired(session),
                             "session {session} is open, but was called expired"
                         );
                     }

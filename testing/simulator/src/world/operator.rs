@@ -46,6 +46,14 @@ impl World {
         self.order(Order::EditMembers { token, edits, based_on: None });
     }
 
+    /// Orders the close of a client's session.
+    pub fn evict(&mut self, client: usize) {
+        if let Some(id) = self.clients[client].machine.id() {
+            self.ledger.condemn(id);
+            self.order(Order::CloseSession { id });
+        }
+    }
+
     /// The committed members.
     pub fn members(&self) -> &Members {
         self.ledger.members()
@@ -149,6 +157,10 @@ impl World {
             }
             (Order::FinishUpgrade, Reply::Status(status)) => {
                 assert_eq!(status.version, Version::NEWEST, "the upgrade is not finished")
+            }
+            (Order::CloseSession { id }, Reply::Status(_)) => {
+                assert!(self.ledger.is_closed(*id), "session {id} is open, but was called closed");
+                self.reach.note(Path::Evicted);
             }
             (Order::Lead { id, .. }, Reply::Status(status)) => {
                 assert_eq!(status.id, *id, "another server leads");
