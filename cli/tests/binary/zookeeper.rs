@@ -117,7 +117,11 @@ fn get(xid: i32, path: &str) -> Vec<u8> {
 }
 
 fn create(xid: i32, path: &str, data: &[u8], flags: i32) -> Vec<u8> {
-    let acl = [zabra_core::Acl::anyone(zabra_core::Permissions::ALL)];
+    create_with("world:anyone:cdrwa", xid, path, data, flags)
+}
+
+fn create_with(acl: &str, xid: i32, path: &str, data: &[u8], flags: i32) -> Vec<u8> {
+    let acl = [acl.parse().unwrap()];
     packet(|out| _ = out.int(xid).int(CREATE).string(path).buffer(Some(data)).acl(&acl).int(flags))
 }
 
@@ -162,6 +166,14 @@ fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
         let refusal = Server::start(1, settings).refusal();
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+#[test]
+fn a_jaas_file_in_another_encoding_stops_the_start() {
+    let jaas = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&jaas, b"Server {\n a.B required user_ann=\"p\xe4ss\";\n};").unwrap();
+    let file = format!("java.security.auth.login.config={}", jaas.path().display());
+    assert!(Server::start(1, &file).refusal().contains("line 2 is not UTF-8"));
 }
 
 #[test]
@@ -218,6 +230,56 @@ fn a_session_survives_an_oversized_packet_and_resumes_only_by_right() {
         (resumed.call(&get(1, "/fits")), resumed.call(&get(2, "/over"))),
         (Some(0), Some(-101))
     );
+}
+
+#[test]
+fn version_2_takes_padded_addresses_long_paths_and_large_values() {
+    const BAD_ARGUMENTS: i32 = -8;
+    const INVALID_ACL: i32 = -114;
+    let peers = free_ports(3);
+    let line = |id: u16| format!("server.{id}=127.0.0.1:{}:1\n", peers + id - 1);
+    let settings = [1, 2, 3].map(line).concat()
+        + "jute.maxbuffer=0x1000000\nzabra.timing.failure_timeout=10s\n\
+           zabra.storage.history_bytes=1MiB";
+    let (long, largest) = (format!("/{}", "n".repeat(65_535)), vec![b'x'; (16 << 20) - 100]);
+    let requests = [
+        create_with("ip:127.000.000.001:rc", 1, "/padded", b"", 0),
+        create(2, &long, b"far", 0),
+        create(3, "/large", &largest[..15 << 20], 0),
+        create(4, "/largest", &largest, 0),
+    ];
+
+    // While a founder has yet to appear, the ensemble stays at version 1.
+    let [first, _second] = [1, 2].map(|id| Server::start(id, &settings));
+    let mut session = Session::open(first.port, 60_000);
+    let refusals = [INVALID_ACL, BAD_ARGUMENTS, BAD_ARGUMENTS, BAD_ARGUMENTS];
+    assert_eq!(requests.each_ref().map(|request| session.call(request).unwrap()), refusals);
+    first.process.wait_for_stderr("one over 4096 needs `zabra upgrade finish`");
+    first.process.wait_for_stderr("one over 1 MiB needs `zabra upgrade finish`");
+
+    let mut third = Server::start(3, &settings);
+    eventually("version 2", || session.call(&requests[0]).filter(|error| *error == 0));
+    drop(third.process);
+    for request in requests[1..].iter().chain([&create(5, "/padded/child", b"", 0)]) {
+        assert_eq!(session.call(request), Some(0));
+    }
+    third.process = zabra(&["server", "--config", "zoo.cfg"]).current_dir(&third.home).start();
+    let mut reader = Session::open(third.port, 60_000);
+    for path in ["/padded", &long, "/largest"] {
+        assert_eq!(reader.call(&get(1, path)), Some(0));
+    }
+
+    let native = |arguments: &[&str]| {
+        let mut command = zabra(arguments);
+        command.current_dir(&third.home).arg(format!("--server=127.0.0.1:{}", third.port));
+        command
+    };
+    assert_eq!(native(&["get", &long]).ok().trim_end(), "far");
+    assert_eq!(native(&["get", "/large"]).ok().trim_end().len(), 15 << 20);
+    assert!(native(&["get", "/largest"]).fails().contains("the answer passed 8 MiB"));
+    native(&["backup", "backup"]).ok();
+    let mut export = zabra(&["export", "backup", "--zk-data-dir", "back", "--json"]);
+    assert!(export.current_dir(&third.home).ok().contains("`jute.maxbuffer`: \\\"/large"));
 }
 
 #[test]
@@ -362,7 +424,9 @@ fn the_audit_log_has_each_write_with_its_user_and_no_password() {
 fn the_admin_server_answers_in_zookeepers_form() {
     let port = free_ports(1);
     let server = Server::alone(&format!("admin.serverPort={port}\nadmin.serverAddress=127.0.0.1"));
-    let session = Session::open(server.port, 60_000);
+    let mut session = Session::open(server.port, 60_000);
+    session.call(&create(1, "/here", b"", EPHEMERAL));
+    session.call(&packet(|out| _ = out.int(2).int(EXISTS).string("/a").bool(true)));
     let command = |name: &str| -> serde_json::Value {
         let mut stream = connect(port).unwrap();
         write!(stream, "GET /commands/{name} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
@@ -373,6 +437,11 @@ fn the_admin_server_answers_in_zookeepers_form() {
     assert_eq!(command("nothing")["error"], "Unknown command: nothing");
     assert_eq!(command("mntr")["server_state"], "standalone");
     assert_eq!(command("cons")["connections"][0]["session_id"], session.id);
+    let id = session.id.to_string();
+    assert_eq!(command("wchc")["session_id_to_watched_paths"][&id][0], "/a");
+    assert_eq!(command("wchp")["path_to_session_ids"]["/a"][0], session.id);
+    assert_eq!(command("dump")["session_id_to_ephemeral_paths"][&id][0], "/here");
+    assert_eq!(command("voting_view")["current_config"]["1"]["learner_type"], "participant");
     assert_ne!(command("srvr")["server_stats"]["packets_received"], 0);
     assert_eq!(command("srst")["command"], "stat_reset");
     assert_eq!(command("srvr")["server_stats"]["packets_received"], 0);

@@ -55,7 +55,7 @@ fn refuse(path: &str, flaw: Option<&'static str>) -> Result<()> {
 
 /// The first rule that `path` breaks.
 pub(crate) fn flaw(path: &str) -> Option<&'static str> {
-    flaw_under(path, Version::FIRST)
+    flaw_under(path, Version::NEWEST)
 }
 
 /// As [`flaw`], in an ensemble of `version`.
@@ -128,6 +128,15 @@ mod tests {
         {
             assert!(flaw(path).is_some(), "{path:?}");
         }
+    }
+
+    #[test]
+    fn the_longest_path_depends_on_the_version() {
+        let is_valid = |bytes: usize, version| {
+            flaw_under(&format!("/{}", "a".repeat(bytes - 1)), version).is_none()
+        };
+        assert!(is_valid(4096, Version::FIRST) && !is_valid(4097, Version::FIRST));
+        assert!(is_valid(65_536, Version::SECOND) && !is_valid(65_537, Version::SECOND));
     }
 
     #[test]

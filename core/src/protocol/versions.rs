@@ -69,8 +69,14 @@ impl Acl {
 impl Order {
     fn needs(&self) -> Version {
         match self {
-            Self::Describe | Self::FinishUpgrade => Version::FIRST,
-            _ => Version::SECOND,
+            Self::Describe
+            | Self::FinishUpgrade
+            | Self::ListSessions { .. }
+            | Self::NameSessions { .. }
+            | Self::CloseSession { .. } => Version::FIRST,
+            Self::Lead { .. } | Self::EditMembers { .. } | Self::ListQuotas { .. } => {
+                Version::SECOND
+            }
         }
     }
 }

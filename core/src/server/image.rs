@@ -180,6 +180,7 @@ impl Image {
     /// epoch on every server.
     pub fn install(mut self, data_dir: &Path, log_dir: &Path) -> Result<Summary, ImageError> {
         self.link_added_nodes()?;
+        self.state.tree.recount();
         let old_epoch = self.state.zxid.epoch();
         let epoch = old_epoch.0.checked_add(EPOCH_LEAP).filter(|epoch| *epoch < 1 << 30);
         let epoch = Epoch(epoch.ok_or(ImageError::EpochExhausted(old_epoch))?);

@@ -42,8 +42,11 @@ pub(super) fn nodes(mut tree: Tree, warnings: &mut Vec<String>) -> Result<Vec<Im
     warn("ACL entries of custom schemes are kept, but admit nobody", |node| {
         node.acl.iter().any(|entry| !SCHEMES.contains(&entry.identity.scheme.as_str()))
     });
-    warn("quotas are kept as nodes, but not enforced", |node| {
-        node.path.starts_with("/zookeeper/quota/") && node.path.ends_with("/zookeeper_limits")
+    warn("hard quotas will be enforced, as ZooKeeper does only with `enforceQuota`", |node| {
+        let limits = String::from_utf8_lossy(node.data.as_deref().unwrap_or_default());
+        node.path.starts_with("/zookeeper/quota/")
+            && node.path.ends_with("/zookeeper_limits")
+            && limits.split("HardLimit=").skip(1).any(|limit| !limit.starts_with('-'))
     });
     Ok(nodes)
 }

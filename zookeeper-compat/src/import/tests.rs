@@ -166,15 +166,17 @@ fn names_a_node_that_zabra_cannot_hold() {
     let refusal =
         |path: &str, data: &[u8]| with_node(path, data, "world").0.unwrap_err().to_string();
     assert!(refusal("/big", &vec![0; (16 << 20) + 1]).contains("\"/big\": it has 16777217 bytes"));
-    assert!(refusal(&format!("/{}", "n".repeat(4096)), b"").contains("4096 bytes"));
+    assert!(refusal(&format!("/{}", "n".repeat(65_536)), b"").contains("65536 bytes"));
     assert!(refusal("/no/parent", b"").contains("has no parent"));
 }
 
 #[test]
-fn warns_of_what_loses_its_effect() {
+fn warns_of_what_has_another_effect() {
     assert!(with_node("/custom", b"", "token").1[0].contains("\"/custom\""));
     assert!(with_node("/kerberos", b"", "sasl").1.is_empty());
-    assert!(with_node("/zookeeper/quota/zookeeper_limits", b"", "world").1[0].contains("quotas"));
+    let quota = |limits: &[u8]| with_node("/zookeeper/quota/zookeeper_limits", limits, "world").1;
+    assert!(quota(b"count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=5")[0].contains("quotas"));
+    assert!(quota(b"count=5,bytes=-1=;byteHardLimit=-1;countHardLimit=-1").is_empty());
     assert!(with_node("/plain", b"", "world").1.is_empty());
 }
 

@@ -1,20 +1,23 @@
 //! The commands of ZooKeeper's AdminServer, in its JSON. Whoever has them serves the HTTP.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use zabra_core::Role;
+use zabra_core::server::Survey;
+use zabra_core::{Member, Role};
 
 use super::Port;
 use super::census::ConnectionStats;
-use super::report::{Facts, NOT_SERVING, Report, VERSION, environment, facts};
+use super::report::{Facts, MAX_LISTED, NOT_SERVING, Report, VERSION, environment, facts, grouped};
 
 /// Each command's own name, and then its others.
-const NAMES: [&[&str]; 14] = [
+const NAMES: [&[&str]; 18] = [
     &["configuration", "conf", "config"],
     &["connection_stat_reset", "crst"],
     &["connections", "cons"],
     &["dirs"],
+    &["dump"],
     &["environment", "env", "envi"],
     &["is_read_only", "isro"],
     &["leader", "lead"],
@@ -23,7 +26,10 @@ const NAMES: [&[&str]; 14] = [
     &["server_stats", "srvr"],
     &["stat_reset", "srst"],
     &["stats", "stat"],
+    &["voting_view"],
     &["watch_summary", "wchs"],
+    &["watches", "wchc"],
+    &["watches_by_path", "wchp"],
     &["zabstate"],
 ];
 
@@ -88,6 +94,14 @@ async fn answer(command: &str, report: &Report<'_>) -> Facts {
         "monitor" => report.metrics(),
         "server_stats" => statistics(report).await,
         "stats" => [statistics(report).await, connections(report, false)].concat(),
+        "voting_view" => {
+            let voters = status.members.iter().filter(|member| member.is_voter);
+            facts! { "current_config": BTreeMap::from_iter(voters.map(|it| (it.id.0, voter(it)))) }
+        }
+        "dump" | "watches" | "watches_by_path" => {
+            let survey = port.server.survey(MAX_LISTED).await;
+            survey.map_or_else(Vec::new, |survey| listing(command, survey))
+        }
         "watch_summary" => port.server.survey(0).await.map_or_else(Vec::new, |survey| {
             facts! {
                 "num_connections": survey.watchers,
@@ -105,6 +119,30 @@ async fn answer(command: &str, report: &Report<'_>) -> Facts {
             "zabstate": "broadcast",
         },
         _ => Vec::new(),
+    }
+}
+
+fn voter(member: &Member) -> Value {
+    json!({
+        "server_addresses": member.peer_address.as_slice(),
+        "election_addresses": member.peer_address.as_slice(),
+        "client_address": member.client_address.as_deref().unwrap_or_default(),
+        "learner_type": "participant",
+    })
+}
+
+fn listing(command: &str, Survey { watches, sessions, .. }: Survey) -> Facts {
+    let watches = watches.into_iter().map(|(session, path)| (session.0, path));
+    match command {
+        "watches" => facts! { "session_id_to_watched_paths": grouped(watches) },
+        "watches_by_path" => {
+            facts! { "path_to_session_ids": grouped(watches.map(|(session, path)| (path, session))) }
+        }
+        _ => {
+            let owned =
+                sessions.iter().flat_map(|(id, paths)| paths.iter().map(|path| (id.0, path)));
+            facts! { "session_id_to_ephemeral_paths": grouped(owned) }
+        }
     }
 }
 

@@ -100,6 +100,7 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
         // With no answer at all, the client keeps its session and tries another server.
         Err(farewell) => return Err(farewell.into()),
     };
+    submitter.note_port(guest.address.port());
     ticket.stats().session = Some((welcome.session, welcome.timeout_ms));
     let audit = port.config.is_audited.then(|| Audit::new(welcome.session, address));
     let mut logins = Logins::new(port, guest.address, audit.as_ref());

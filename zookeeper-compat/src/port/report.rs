@@ -1,5 +1,6 @@
 //! What a server says of itself under ZooKeeper's names, for the words and for the AdminServer.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -14,6 +15,9 @@ pub(super) const VERSION: &str =
     concat!("3.8.0-zabra-", env!("CARGO_PKG_VERSION"), ", built on 01/01/1970 00:00 GMT");
 
 pub(super) const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
+
+/// The most watches, sessions or nodes that an answer lists.
+pub(super) const MAX_LISTED: usize = 100_000;
 
 /// Names and values, in ZooKeeper's order.
 pub(super) type Facts = Vec<(&'static str, Value)>;
@@ -30,6 +34,16 @@ pub(super) fn environment() -> Facts {
         "os.name": std::env::consts::OS,
         "os.arch": std::env::consts::ARCH,
     }
+}
+
+pub(super) fn grouped<K: Ord, V: Ord>(
+    pairs: impl Iterator<Item = (K, V)>,
+) -> BTreeMap<K, BTreeSet<V>> {
+    let mut groups: BTreeMap<K, BTreeSet<V>> = BTreeMap::new();
+    for (heading, item) in pairs {
+        groups.entry(heading).or_default().insert(item);
+    }
+    groups
 }
 
 /// A serving server and its port at one moment.

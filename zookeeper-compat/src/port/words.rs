@@ -1,6 +1,6 @@
 //! The four-letter words, in the layout that ZooKeeper's probes and exporters parse.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 use zabra_core::server::Survey;
@@ -8,10 +8,7 @@ use zabra_core::{Member, Role};
 
 use super::Port;
 use super::census::{ConnectionStats, Traffic};
-use super::report::{NOT_SERVING, Report, VERSION, environment, facts};
-
-/// The most watches, sessions or nodes that a word lists.
-const MAX_LISTED: usize = 100_000;
+use super::report::{MAX_LISTED, NOT_SERVING, Report, VERSION, environment, facts, grouped};
 
 /// Every word that ZooKeeper has, whether or not it is answered here.
 const WORDS: [&str; 18] = [
@@ -148,12 +145,12 @@ fn listing(word: &str, survey: Survey, report: &Report<'_>) -> String {
             "{watchers} connections watching {watched_paths} paths\nTotal watches:{}\n",
             report.status.watches
         ),
-        "wchc" => grouped(watches).1 + "\n",
-        "wchp" => grouped(watches.map(|(session, path)| (path, session))).1 + "\n",
+        "wchc" => outline(watches).1 + "\n",
+        "wchp" => outline(watches.map(|(session, path)| (path, session))).1 + "\n",
         _ => {
             let all: String =
                 sessions.iter().map(|(session, _)| format!("\t{session}\n")).collect();
-            let (count, owned) = grouped(sessions.iter().flat_map(|(session, paths)| {
+            let (count, owned) = outline(sessions.iter().flat_map(|(session, paths)| {
                 paths.iter().map(move |path| (format!("{session}:"), path.clone()))
             }));
             format!(
@@ -166,11 +163,8 @@ fn listing(word: &str, survey: Survey, report: &Report<'_>) -> String {
 }
 
 /// How many headings there are, and each with its items indented below it.
-fn grouped(pairs: impl Iterator<Item = (String, String)>) -> (usize, String) {
-    let mut groups: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for (heading, item) in pairs {
-        groups.entry(heading).or_default().insert(format!("\t{item}\n"));
-    }
+fn outline(pairs: impl Iterator<Item = (String, String)>) -> (usize, String) {
+    let groups = grouped(pairs.map(|(heading, item)| (heading, format!("\t{item}\n"))));
     let count = groups.len();
     let lines =
         groups.into_iter().flat_map(|(heading, items)| [heading + "\n"].into_iter().chain(items));

@@ -99,6 +99,8 @@ pub enum Fault {
     ReconfigDisabled = -123,
     /// The server serves only clients that have logged in.
     LoginRequired = -124,
+    /// The write would pass a hard quota.
+    QuotaExceeded = -125,
 }
 
 impl From<Code> for Fault {
@@ -114,7 +116,8 @@ impl From<Code> for Fault {
             Code::Denied => Self::NoAuth,
             Code::BadAcl | Code::NeedsUpgrade => Self::InvalidAcl,
             Code::BadPath | Code::BadTtl | Code::TooLarge | Code::BadRequest => Self::BadArguments,
-            // A limit that is reached is among these: clients before 3.7 know no `QuotaExceeded`.
+            Code::QuotaExceeded => Self::QuotaExceeded,
+            // A full tree is among these: clients before 3.7 know no `QuotaExceeded`.
             _ => Self::SystemError,
         }
     }

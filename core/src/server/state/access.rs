@@ -51,14 +51,6 @@ impl Credentials {
         Rights { credentials: self, version }
     }
 
-    pub fn may(&self, wanted: Permissions, acl: &StoredAcl) -> bool {
-        self.under(Version::FIRST).may(wanted, acl)
-    }
-
-    pub fn require(&self, wanted: Permissions, acl: &StoredAcl) -> Result<(), Code> {
-        self.under(Version::FIRST).require(wanted, acl)
-    }
-
     /// Checks an ACL that this caller wants to store, and puts their identities for `auth`.
     pub fn resolve(&self, entries: &[Acl], version: Version) -> Result<StoredAcl, Code> {
         let mut resolved: Vec<Acl> = Vec::new();

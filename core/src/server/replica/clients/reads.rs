@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
                     return Err(Code::TooLarge);
                 }
                 self.watch_once(&path, WatchKind::Data, watch)?;
-                Reply::Node(node.node())
+                Reply::Node(tree.read(node))
             }
             Query::Exists { path, watch } => {
                 if self.config.guards_exists && tree.get(&path).is_some() {
@@ -173,7 +173,7 @@ impl<'a> Reader<'a> {
             if is_shown && !self.can_send(bytes + child.value().len()) {
                 return Page { children, has_more: true, parent: parent.stat() };
             }
-            let node = is_shown.then(|| child.node());
+            let node = is_shown.then(|| self.state.tree.read(child));
             let name = path::name(&child.path).to_owned();
             bytes += name.len() + weight_of_node(node.as_ref());
             children.push(Child { name, place: child.place, node });
@@ -197,7 +197,12 @@ impl<'a> Reader<'a> {
     fn backup(&mut self, index: u64) -> Result<Reply, Code> {
         self.config.require_operator(&self.connection.credentials)?;
         if index == 0 {
-            self.connection.backup = Some((Box::new(self.state.freeze(CHUNK_BYTES)), 0));
+            // A chunk that holds a large value does not fit in a frame. The client only joins them.
+            let pieces = self.state.freeze(CHUNK_BYTES).flat_map(|mut chunk| {
+                let piece = move || chunk.split_to(chunk.len().min(MAX_ANSWER_BYTES));
+                std::iter::repeat_with(piece).take_while(|piece| !piece.is_empty())
+            });
+            self.connection.backup = Some((Box::new(pieces), 0));
         }
         let (mut chunks, _) = self
             .connection
