@@ -11,8 +11,8 @@ from bisect import bisect_left
 from collections import Counter
 from typing import Any
 
-from random_requests import SESSIONS, Request, Requests
-from zk_cluster import REAP_INTERVAL, Cluster, command_line
+from random_requests import SESSIONS, Request, Requests, extremes
+from zk_cluster import REAP_INTERVAL, Cluster, command_line, require
 from zk_wire import Connection, Op, Reader, boolean, int64, string
 
 AUTH_FAILED = -115
@@ -66,7 +66,7 @@ class Subject:
         return seen | {
             "error": reply.error,
             "result": None if reply.error else self.result(request.op, reply.body),
-            "surplus": reply.body.rest,
+            "surplus": bytes(reply.body.rest),
             "events": [sorted(e) for e in events] if request.op == Op.CLOSE else events,
             "timeout": self.connections[index].timeout,
         }
@@ -138,6 +138,16 @@ def compare(seed: int, steps: int, clusters: list[Cluster], tally: Counter[str])
     return expected == found
 
 
+def compare_extremes(clusters: list[Cluster]) -> None:
+    subjects = [Subject(cluster) for cluster in clusters]
+    for request in extremes():
+        expected, found = (subject.perform(request) for subject in subjects)
+        require(expected == found, f"{request!s:.200}\n{expected!s:.500}\n{found!s:.500}")
+    for subject in subjects:
+        subject.close()
+    print("the longest path, the largest value and other extremes agree")
+
+
 def main() -> int:
     parser = command_line(__doc__)
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
@@ -146,11 +156,13 @@ def main() -> int:
     args = parser.parse_args()
     # Containers go on a timer, which would fire at different steps.
     settings = {REAP_INTERVAL: "86400000", "forceSync": "no", "zabra.guard_exists": "true"}
+    settings["jute.maxbuffer"] = str(16 << 20)
     tally: Counter[str] = Counter()
     with (
         Cluster(None, 1, settings) as zookeeper,
         Cluster(args.zabra, 1, settings) as zabra,
     ):
+        compare_extremes([zookeeper, zabra])
         seeds = range(args.seed, args.seed + args.seeds)
         agreed = sum(compare(seed, args.steps, [zookeeper, zabra], tally) for seed in seeds)
     print(f"{agreed} of {args.seeds} seeds agree: {dict(tally)}")

@@ -1,10 +1,13 @@
 """Runs Curator, the C client and zkCli.sh against three servers whose leader gets killed."""
 
 import os
+import signal
 import subprocess
 import threading
 from pathlib import Path
 
+from kazoo.client import KazooClient
+from kazoo.exceptions import BadVersionError
 from zk_cluster import (
     HOST,
     JAVA,
@@ -17,6 +20,7 @@ from zk_cluster import (
     command_line,
     eventually,
     free_ports,
+    require,
     with_reference,
 )
 
@@ -26,6 +30,8 @@ CURATOR_JARS = classpath(
     *(f"jackson-{part}" for part in ("annotations", "core", "databind")),
     "guava",
 )
+# Curator logs every lost connection as an error.
+QUIET_CURATOR = "-Dorg.slf4j.simpleLogger.log.org.apache.curator=off"
 ZK_CLI = os.environ.get("ZK_CLI", "/usr/share/zookeeper/bin/zkCli.sh")
 # Each command, and what it must print.
 ZK_CLI_SCRIPT = [
@@ -67,6 +73,12 @@ def run_with_failovers(cluster: Cluster, command: list[str]) -> None:
             for line in program.stdout:
                 if line == "fail over\n":
                     cluster.fail_over()
+                    # The other servers keep their clients, who must reconnect too for this check.
+                    for server in cluster.servers:
+                        if ",sid=" in server.ask("cons"):
+                            server.stop(signal.SIGKILL)
+                            cluster.start()
+                            break
                     print(file=program.stdin, flush=True)
                 else:
                     print(line, end="", flush=True)
@@ -80,9 +92,7 @@ def run_with_failovers(cluster: Cluster, command: list[str]) -> None:
 def curator(cluster: Cluster, zabra: Path | None) -> None:
     shared_mutex = [str(zabra), str(cluster.root / "holder")] if zabra else []
     source = str(HERE / "CuratorRecipes.java")
-    # Curator logs every lost connection as an error.
-    quiet = "-Dorg.slf4j.simpleLogger.log.org.apache.curator=off"
-    command = [*JAVA, quiet, "-cp", CURATOR_JARS, source, cluster.hosts, *shared_mutex]
+    command = [*JAVA, QUIET_CURATOR, "-cp", CURATOR_JARS, source, cluster.hosts, *shared_mutex]
     run_with_failovers(cluster, command)
 
 
@@ -137,6 +147,24 @@ def added_server(cluster: Cluster, zabra: Path) -> None:
     print("Curator follows an added server")
 
 
+def removed_server(cluster: Cluster) -> None:
+    """kazoo removes that observer again."""
+    client = KazooClient(cluster.servers[0].address, 30, auth_data=[("digest", SUPER_LOGIN)])
+    client.start(PATIENCE)
+    try:
+        version = int(client.get("/zookeeper/config")[0].split(b"version=")[1], 16)
+        try:
+            client.reconfig(None, "4", None, from_config=version + 1)
+            raise CheckError("a reconfig with a wrong version was taken")
+        except BadVersionError:
+            members, _ = client.reconfig(None, "4", None, from_config=version)
+    finally:
+        client.stop()
+    require(members.count(b"server.") == 3, f"kazoo was given {members!r}")
+    eventually("`conf` to follow", lambda: cluster.servers[0].ask("conf").count("server.") == 3)
+    print("kazoo removes it")
+
+
 def main() -> None:
     args = with_reference(command_line(__doc__)).parse_args()
     zabra = None if args.zookeeper else args.zabra
@@ -146,6 +174,7 @@ def main() -> None:
         curator(cluster, zabra)
         if zabra:
             added_server(cluster, zabra)
+            removed_server(cluster)
 
 
 if __name__ == "__main__":

@@ -33,8 +33,16 @@ IDENTITIES = [
     ("ip", "127.0.0.1"),
     ("ip", "127.0.0.0/8"),
     ("ip", "10.0.0.0/8"),
+    ("ip", "127.000.000.001"),
+    ("ip", "::/0"),
 ]
-BAD_IDENTITIES = [("world", "all"), ("digest", "x"), ("ip", "1.2.3.4/33"), ("no", "x")]
+BAD_IDENTITIES = [
+    ("world", "all"),
+    ("digest", "x"),
+    ("ip", "1.2.3.4/33"),
+    ("ip", "::/129"),
+    ("no", "x"),
+]
 
 
 @dataclass
@@ -44,6 +52,34 @@ class Request:
     body: bytes = b""
     # A setWatches comes on a new connection, which has seen the state of this step.
     seen_step: int | None = None
+
+
+def extremes() -> list[Request]:
+    """What chance would not come upon, for servers that take the largest packets."""
+
+    def create(path: str, data: bytes = b"", flags: int = 0) -> Request:
+        return Request(0, Op.CREATE, string(path) + buffer(data) + OPEN_ACL + int32(flags))
+
+    def read(op: Op, path: str) -> Request:
+        return Request(1, op, string(path) + boolean(True))
+
+    long_path, large = "/" + "n" * 65_535, bytes(range(256)) * 65_535
+    part = int32(Op.GET_DATA) + boolean(False) + int32(-1) + string("/ab") + boolean(False)
+    return [
+        create("/ab"),
+        read(Op.EXISTS, long_path),
+        create(long_path),
+        Request(0, Op.SYNC, string(long_path)),
+        read(Op.GET_DATA, long_path),
+        Request(0, Op.DELETE, string(long_path) + int32(-1)),
+        create("/large", large),
+        read(Op.GET_DATA, "/large"),
+        Request(0, Op.MULTI_READ, part * 40_000 + int32(-1) + boolean(True) + int32(-1)),
+        Request(0, Op.GET_CHILDREN, string("") + boolean(False)),
+        Request(0, Op.CREATE_CONTAINER, create("/ab/box", flags=4).body),
+        Request(0, Op.DELETE_CONTAINER, string("/ab/box")),
+        read(Op.EXISTS, "/ab/box"),
+    ]
 
 
 class Requests:

@@ -10,7 +10,16 @@ from pathlib import Path
 
 from kazoo.security import make_acl
 from real_clients import Credentials, Clients, kazoo_client, require_no_secret, run, start_clients
-from zk_cluster import HOST, CheckError, Cluster, Server, command_line, eventually, free_ports
+from zk_cluster import (
+    HOST,
+    CheckError,
+    Cluster,
+    Server,
+    command_line,
+    eventually,
+    free_ports,
+    require,
+)
 
 STORE_PASSWORD = "store-s3cret"
 # Each section of the clients' JAAS file, with its user and password.
@@ -123,6 +132,9 @@ def certificates_from_init(files: Files, clients: Clients) -> None:
             ("plain text where TLS is required", Credentials()),
         ]:
             clients.expect_refusal(cause, server, address, credentials)
+        for cause, name in [("from an unknown CA", "stranger"), ("showed no certificate", None)]:
+            for transport in ("quic", "tcp"):
+                require_native_refusal(files, server, address, name, transport, cause)
         key = (home / "server.key").read_text().splitlines()[1]
         require_no_secret(server, key, superuser.removeprefix("super:"))
     except CheckError as error:
@@ -130,6 +142,23 @@ def certificates_from_init(files: Files, clients: Clients) -> None:
         raise
     finally:
         server.stop(signal.SIGKILL)
+
+
+def require_native_refusal(
+    files: Files, server: Server, address: str, name: str | None, transport: str, cause: str
+) -> None:
+    """A native client with the certificate `name` is refused, and the server logs `cause`."""
+    command = [str(files.zabra), "ls", "/", f"--server={address}", f"--ca={files.ca}"]
+    command += [f"--transport={transport}", "--connect-timeout=200ms"]
+    if name:
+        command += [f"--cert={files.root}/{name}.pem", f"--key={files.root}/{name}.key"]
+    earlier = len(server.log())
+
+    def is_logged() -> bool:
+        require(subprocess.run(command, capture_output=True).returncode != 0, f"{command} got in")
+        return cause in server.log()[earlier:]
+
+    eventually(f"{cause!r} over {transport}", is_logged)
 
 
 def stores_from_zoo_cfg(files: Files, clients: Clients, jaas: Path) -> None:

@@ -48,12 +48,18 @@ SETTINGS = {
     "preAllocSize": "1024",
     "DigestAuthenticationProvider.superDigest": "super:D/InIHSb7yEEbrWz8b9l71RjZJU=",
 }
-# ZooKeeper heeds this setting only as a JVM property.
 REAP_INTERVAL = "znode.container.checkIntervalMs"
+# ZooKeeper heeds these settings only as JVM properties.
+PROPERTIES = (REAP_INTERVAL, "jute.maxbuffer", "readonlymode.enabled")
 
 
 class CheckError(Exception):
     pass
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise CheckError(complaint)
 
 
 def classpath(*names: str) -> str:
@@ -134,7 +140,7 @@ class Server:
         return ""
 
     def mode(self) -> str | None:
-        found = re.search(r"^Mode: (\w+)$", self.ask("srvr"), re.M)
+        found = re.search(r"^Mode: ([\w-]+)$", self.ask("srvr"), re.M)
         return found[1] if found else None
 
     def log(self) -> str:
@@ -160,6 +166,7 @@ class Cluster:
         self.root = Path(tempfile.mkdtemp(prefix="zabra-check-"))
         self.servers: list[Server] = []
         ports, shared = iter(free_ports(3 * size)), {**SETTINGS, **settings}
+        self._properties = [f"-D{k}={v}" for k, v in shared.items() if k in PROPERTIES]
         ids = range(1, size + 1)
         if size > 1:
             for myid in ids:
@@ -176,13 +183,14 @@ class Cluster:
             }
             config = home / "zoo.cfg"
             config.write_text("".join(f"{k}={v}\n" for k, v in {**shared, **own}.items()))
-            if zabra:
-                command = [str(zabra), "server", "--config", str(config)]
-            else:
-                flags = [f"-D{k}={v}" for k, v in shared.items() if k == REAP_INTERVAL]
-                main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-                command = [*JAVA, *flags, "-cp", server_classpath(), main, str(config)]
-            self.servers.append(Server(port, home, command))
+            self.servers.append(Server(port, home, self._command(zabra, home)))
+
+    def _command(self, zabra: Path | None, home: Path) -> list[str]:
+        config = str(home / "zoo.cfg")
+        if zabra:
+            return [str(zabra), "server", "--config", config]
+        main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
+        return [*JAVA, *self._properties, "-cp", server_classpath(), main, config]
 
     def __enter__(self) -> Self:
         try:
@@ -216,7 +224,7 @@ class Cluster:
                 server.require_no_crash()
             modes = [(s, s.mode()) for s in self.servers if s.running]
             leaders = [s for s, mode in modes if mode in ("leader", "standalone")]
-            is_settled = len(leaders) == 1 and all(mode for _, mode in modes)
+            is_settled = len(leaders) == 1 and all(m not in (None, "read-only") for _, m in modes)
             return leaders[0] if is_settled else None
 
         return eventually("the servers to serve", probe)
@@ -225,6 +233,21 @@ class Cluster:
         """Kills the leader, waits for its successor, and brings it back."""
         self.leader().stop(signal.SIGKILL)
         self.leader()
+        self.start()
+
+    def trade_places(self, zabra: Path | None, convert: Callable[[Path, Path], object]) -> None:
+        """Stops the servers, the leader last, and starts the other kind on the same addresses.
+
+        `convert` fills each new data directory from the leader's old one.
+        """
+        leader, old = self.leader(), Path(tempfile.mkdtemp(dir=self.root))
+        for server in sorted(self.servers, key=lambda server: server is leader):
+            server.stop()
+            (server.home / "data").rename(old / server.home.name)
+        for server in self.servers:
+            convert(old / leader.home.name, server.home / "data")
+            shutil.copy(old / server.home.name / "myid", server.home / "data")
+            server.command = self._command(zabra, server.home)
         self.start()
 
     def close(self) -> None:

@@ -34,6 +34,7 @@ class Op(IntEnum):
     CHECK_WATCHES = 17
     REMOVE_WATCHES = 18
     CREATE_CONTAINER = 19
+    DELETE_CONTAINER = 20
     CREATE_TTL = 21
     MULTI_READ = 22
     AUTH = 100
@@ -73,7 +74,8 @@ def vector(items: Iterable[bytes]) -> bytes:
 
 @dataclass
 class Reader:
-    rest: bytes
+    # A view, so that taking from a large reply does not copy the rest.
+    rest: memoryview
 
     def unpack(self, layout: str) -> tuple[int, ...]:
         values = struct.unpack_from(">" + layout, self.rest)
@@ -87,7 +89,7 @@ class Reader:
         length = self.int32()
         if length < 0:
             return None
-        value, self.rest = self.rest[:length], self.rest[length:]
+        value, self.rest = bytes(self.rest[:length]), self.rest[length:]
         return value
 
     def string(self) -> str:
@@ -141,4 +143,4 @@ class Connection:
         prefix = self._input.read(4)
         if len(prefix) < 4:
             raise CheckError("the server closed the connection")
-        return Reader(self._input.read(Reader(prefix).int32()))
+        return Reader(memoryview(self._input.read(int.from_bytes(prefix))))
