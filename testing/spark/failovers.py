@@ -54,7 +54,8 @@ class Master:
 
     def start(self) -> None:
         self.process.start()
-        eventually("Spark to be master", lambda: self.process.require_no_crash() or self.leads())
+        eventually("Spark to be master", lambda: self.leads() or not self.process.running)
+        self.process.require_no_crash()
 
     def leads(self) -> bool:
         with suppress(OSError, HTTPException, ValueError):

@@ -132,9 +132,9 @@ def certificates_from_init(files: Files, clients: Clients) -> None:
             ("plain text where TLS is required", Credentials()),
         ]:
             clients.expect_refusal(cause, server, address, credentials)
-        for cause, name in [("from an unknown CA", "stranger"), ("showed no certificate", None)]:
+        for cause, holder in [("from an unknown CA", "stranger"), ("showed no certificate", None)]:
             for transport in ("quic", "tcp"):
-                require_native_refusal(files, server, address, name, transport, cause)
+                require_native_refusal(files, server, address, holder, transport, cause)
         key = (home / "server.key").read_text().splitlines()[1]
         require_no_secret(server, key, superuser.removeprefix("super:"))
     except CheckError as error:
