@@ -155,6 +155,9 @@ fn describe(txn: &Txn) -> String {
             None => format!("open a session on server {}", attach.origin),
         },
         Txn::Close { session } => format!("close session {session}"),
+        Txn::Closing { session, nodes } => {
+            format!("delete {nodes} nodes of closing session {session}")
+        }
         Txn::Members { version, members } => {
             format!("set version {version}, voters {:?} and members {members}", members.voter_ids())
         }

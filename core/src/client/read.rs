@@ -80,7 +80,7 @@ impl Client {
                 Part::Node(node) => Some(Ok(Some(node))),
                 Part::Refused(Code::NoNode) => Some(Ok(None)),
                 Part::Refused(code) => Some(Err(Error::refused(code, path))),
-                Part::Page(_) => None,
+                Part::Page(_) | Part::Names(_) => None,
             };
             parts.into_iter().zip(paths).map(node).collect()
         })

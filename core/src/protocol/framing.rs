@@ -2,7 +2,7 @@
 
 use std::io;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::codec::Cbor;
@@ -11,6 +11,8 @@ use crate::transport::{Reader, Writer};
 const LENGTH_BYTES: usize = 4;
 const MIN_READ_BYTES: usize = 2 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
+/// The most that a writer keeps between uses. A server has thousands.
+const KEPT_BYTES: usize = 16 << 10;
 
 /// Appends `value` to `out` as one frame.
 pub fn put_frame(value: &impl Cbor, out: &mut Vec<u8>) {
@@ -37,18 +39,14 @@ impl FrameReader {
 
     /// The next frame, if it has already arrived whole.
     pub fn buffered<T: Cbor>(&mut self) -> io::Result<Option<T>> {
-        let Some((length, rest)) = self.buffer.split_first_chunk::<LENGTH_BYTES>() else {
-            return Ok(None);
-        };
-        let (length, limit) = (u32::from_be_bytes(*length) as usize, self.max_frame_bytes);
-        if length > limit {
-            let message = format!("a frame of {length} bytes is over the limit of {limit}");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
-        }
-        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let Some(length) = self.length()? else { return Ok(None) };
+        let Some(body) = self.buffer[LENGTH_BYTES..].get(..length) else { return Ok(None) };
         let value =
             T::from_cbor(body).map_err(|e| io::Error::new(io::ErrorKind::InvalidData, e))?;
         self.buffer.advance(LENGTH_BYTES + length);
+        if length > KEPT_BYTES && self.buffer.len() < KEPT_BYTES {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
         Ok(Some(value))
     }
 
@@ -58,13 +56,39 @@ impl FrameReader {
             if let Some(value) = self.buffered()? {
                 return Ok(value);
             }
-            self.buffer.reserve(self.read_bytes);
-            match self.reader.read_buf(&mut self.buffer).await? {
-                0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stream ended")),
-                // Busy streams read in large batches; idle ones keep a small buffer.
-                read => self.read_bytes = (read * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES),
-            }
+            self.fill().await?;
         }
+    }
+
+    /// Waits for the length of the next frame. Cancel safe.
+    pub async fn next_length(&mut self) -> io::Result<usize> {
+        loop {
+            if let Some(length) = self.length()? {
+                return Ok(length);
+            }
+            self.fill().await?;
+        }
+    }
+
+    fn length(&self) -> io::Result<Option<usize>> {
+        let Some(length) = self.buffer.first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
+        let (length, limit) = (u32::from_be_bytes(*length) as usize, self.max_frame_bytes);
+        if length > limit {
+            let message = format!("a frame of {length} bytes is over the limit of {limit}");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Ok(Some(length))
+    }
+
+    async fn fill(&mut self) -> io::Result<()> {
+        self.buffer.reserve(self.read_bytes);
+        let room = &mut (&mut self.buffer).limit(MAX_READ_BYTES);
+        match self.reader.read_buf(room).await? {
+            0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stream ended")),
+            // Busy streams read in large batches; idle ones keep a small buffer.
+            read => self.read_bytes = (read * 2).clamp(MIN_READ_BYTES, MAX_READ_BYTES),
+        }
+        Ok(())
     }
 }
 
@@ -101,7 +125,7 @@ impl FrameWriter {
         }
         self.written = 0;
         self.buffer.clear();
-        self.buffer.shrink_to(MAX_READ_BYTES * 4);
+        self.buffer.shrink_to(KEPT_BYTES);
         Ok(())
     }
 }

@@ -50,8 +50,10 @@ pub struct Welcome {
     pub timeout_ms: u32,
     /// The server understands the requests of this version.
     pub supports: Version,
+    /// The server has no majority, and answers only plain reads. Never so for a native client.
+    pub is_read_only: bool,
 }
-cbor_struct!(Welcome { session, password, timeout_ms; supports });
+cbor_struct!(Welcome { session, password, timeout_ms; supports, is_read_only });
 
 /// Why a server ends a connection.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -236,11 +238,41 @@ pub struct Listing {
     /// The place to go on from; it is not itself listed.
     pub cursor: Option<u64>,
     pub is_reversed: bool,
-    /// `None` is as many as fit in a page; a ZooKeeper connection then gets them all.
+    /// `None` is as many as fit in a page; a ZooKeeper connection then gets all the [`Names`].
     pub limit: Option<u32>,
     pub with_data: bool,
 }
 cbor_struct!(Listing { cursor, is_reversed, limit, with_data });
+
+impl Listing {
+    /// The places between which its children lie.
+    pub fn places(&self) -> (Option<u64>, Option<u64>) {
+        if self.is_reversed { (None, self.cursor) } else { (self.cursor, None) }
+    }
+}
+
+/// The names of all of a node's children. They share one string, since there may be millions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Names {
+    /// A slash follows each.
+    joined: String,
+    pub parent: Stat,
+}
+cbor_struct!(Names { joined, parent });
+
+impl Names {
+    pub fn new<'a>(names: impl Iterator<Item = &'a str>, parent: Stat) -> Self {
+        Self { joined: names.flat_map(|name| [name, "/"]).collect(), parent }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.joined.split_terminator('/')
+    }
+
+    pub fn weight(&self) -> usize {
+        self.joined.len()
+    }
+}
 
 /// A request that one server answers from its own state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -385,6 +417,7 @@ impl Code {
     pub const ChangeUnderWay: Self = Self(18);
     pub const NoMajority: Self = Self(19);
     pub const QuotaExceeded: Self = Self(20);
+    pub const ReadOnly: Self = Self(21);
 }
 
 /// The answer to one request.
@@ -417,6 +450,7 @@ pub enum Reply {
         reason: String,
     },
     Report(Box<Report>),
+    Names(Names),
 }
 cbor_enum!(Reply {
     0 => Refused { code, step },
@@ -434,6 +468,7 @@ cbor_enum!(Reply {
     12 => Status(status),
     13 => Declined { code, reason },
     14 => Report(report),
+    15 => Names(names),
 });
 
 /// One result of [`Request::ReadMany`]. It is not a [`Reply`], so that nesting has a bound.
@@ -442,8 +477,9 @@ pub enum Part {
     Refused(Code),
     Node(Node),
     Page(Page),
+    Names(Names),
 }
-cbor_enum!(Part { 0 => Refused(code), 1 => Node(node), 2 => Page(page) });
+cbor_enum!(Part { 0 => Refused(code), 1 => Node(node), 2 => Page(page), 3 => Names(names) });
 
 /// An event, and the watch that heard it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -38,6 +38,8 @@ pub struct ServerConfig {
     pub storage: StorageConfig,
     /// The counter of each epoch's first zxid. Tests raise it to reach the counter's end.
     pub first_counter: u32,
+    /// How many of an ending session's nodes one entry deletes. Tests lower it.
+    pub deletes_per_entry: usize,
     /// The newest version that it supports. Tests lower it to stand in for an earlier release.
     pub supports: Version,
 }
@@ -87,6 +89,13 @@ pub struct StorageConfig {
     pub snapshot_bytes: u64,
     /// How much applied log stays in memory, to catch a server up without a snapshot.
     pub history_bytes: usize,
+}
+
+impl Timing {
+    /// Keeps a timeout that follows a link's round trip within reach of `failure_timeout`.
+    pub(super) fn bound_patience(&self, wanted: Duration) -> Duration {
+        wanted.clamp(self.failure_timeout, self.failure_timeout * 6)
+    }
 }
 
 impl Default for Timing {
@@ -157,6 +166,7 @@ impl ServerConfig {
             limits: Limits::default(),
             storage: StorageConfig::default(),
             first_counter: 1,
+            deletes_per_entry: 4096,
             supports: Version::NEWEST,
         }
     }

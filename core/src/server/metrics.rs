@@ -12,7 +12,7 @@ const BOUNDS_MICROS: [u64; 16] = [
     1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
 
-const REFUSALS: [(Code, &str); 20] = [
+const REFUSALS: [(Code, &str); 21] = [
     (Code::NoNode, "no_node"),
     (Code::NoParent, "no_parent"),
     (Code::NodeExists, "node_exists"),
@@ -33,6 +33,7 @@ const REFUSALS: [(Code, &str); 20] = [
     (Code::ChangeUnderWay, "change_under_way"),
     (Code::NoMajority, "no_majority"),
     (Code::QuotaExceeded, "quota_exceeded"),
+    (Code::ReadOnly, "read_only"),
 ];
 
 /// One server's measurements, since it started.

@@ -8,6 +8,9 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use zabra_simulator::Reach;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Batches of at least this many seeds must take every path.
 const FULL_BATCH: u64 = 200;
 

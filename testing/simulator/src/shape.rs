@@ -23,6 +23,8 @@ pub struct Shape {
     pub old_servers: usize,
     /// Each has one session at a time.
     pub clients: usize,
+    /// How many of them, the last ones, have ZooKeeper's guarantees and send nothing twice.
+    pub zookeeper_clients: usize,
     /// The longest that a message takes when nothing is wrong.
     pub latency: Micros,
     /// The longest that a batch of disk work takes when nothing is wrong.
@@ -60,6 +62,7 @@ impl Shape {
             spares: 0,
             old_servers: 0,
             clients: 2,
+            zookeeper_clients: 0,
             latency: 2 * MILLISECOND,
             disk_latency: 4 * MILLISECOND,
             rest: 100 * MILLISECOND,
@@ -83,6 +86,7 @@ impl Shape {
             spares: rng.usize(..=2),
             old_servers: if rng.u8(..4) == 0 { rng.usize(1..=voters + observers) } else { 0 },
             clients: rng.usize(2..=3),
+            zookeeper_clients: rng.usize(..=1),
             latency: span(rng, 200, 30 * MILLISECOND),
             disk_latency: span(rng, 500, 60 * MILLISECOND),
             rest: span(rng, 100 * MILLISECOND, 500 * MILLISECOND),
@@ -114,6 +118,7 @@ impl Shape {
             config.supports = Version::FIRST;
         }
         config.timing.reap_interval = Duration::from_millis(400);
+        config.deletes_per_entry = 1 + self.seed as usize % 3;
         config.first_counter = self.first_counter;
         config.timing.heartbeat = Duration::from_millis(100);
         config.timing.failure_timeout = Duration::from_micros(self.failure_timeout);

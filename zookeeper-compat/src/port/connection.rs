@@ -87,7 +87,7 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
         }
     };
     let address = guest.address.ip();
-    let dialect = Dialect::ZooKeeper { seen: connect.seen };
+    let dialect = Dialect::ZooKeeper { seen: connect.seen, accepts_read_only: false };
     let attached = match connect.hello.clone() {
         Some(hello) => {
             port.server.attach(Caller { address, certified_name: None, dialect }, hello).await

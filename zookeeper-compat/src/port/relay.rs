@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{timeout, timeout_at};
 use zabra_core::protocol::{Code, Farewell, Reply, Request, Response};
-use zabra_core::server::{Gone, Responses, Submitter};
+use zabra_core::server::{Gone, LARGE_REQUEST_BYTES, Responses, Submitter};
 use zabra_quic::server::{Refusals, Stream};
 
 use super::audit::Audit;
@@ -24,7 +24,10 @@ use crate::wire::{self, Awaited, Batch, Encoder, Next, Opcode};
 /// The least room that a read is offered. An idle connection holds no more.
 const SMALL_BUFFER_BYTES: usize = 2 << 10;
 
-/// The most that a buffer keeps between uses, and about the most that one write carries.
+/// The most that the buffer of replies keeps between uses.
+const KEPT_BYTES: usize = 16 << 10;
+
+/// About the most that one read or write carries.
 const LARGE_BUFFER_BYTES: usize = 128 << 10;
 
 /// Bounds what is decoded ahead of the session's window.
@@ -59,6 +62,7 @@ pub(super) async fn run(
     let outbound = Outbound { writer, encoder, ledger, patience, ticket, audit, refusals, client };
     tokio::select! {
         biased;
+        () = responses.cut_off() => Err(Farewell::TooSlow.into()),
         ended = outbound.run(responses) => ended,
         Err(hangup) = inbound(reader, requests, owe) => Err(hangup),
     }
@@ -69,7 +73,7 @@ async fn inbound(
     Inbound { mut input, mut logins, submitter, ticket }: Inbound<'_>,
     owe: mpsc::UnboundedSender<Owed>,
 ) -> Result<Infallible, Hangup> {
-    let mut usual_size = 1;
+    let (mut usual_size, mut room) = (1, None);
     loop {
         let arrived = Instant::now();
         let mut rest = &input[..];
@@ -97,8 +101,19 @@ async fn inbound(
         let (filled, unread) = (input.len(), rest.len());
         let was_full = filled == input.capacity();
         input.drain(..filled - unread);
-        if input.is_empty() {
-            input.shrink_to(LARGE_BUFFER_BYTES);
+        if room.take().is_some() {
+            input.shrink_to(SMALL_BUFFER_BYTES);
+            continue;
+        }
+        // `fill` has checked this length.
+        let size = input.first_chunk().map_or(0, |length| 4 + u32::from_be_bytes(*length) as usize);
+        if size > LARGE_REQUEST_BYTES && logins.deadline.is_none() {
+            let read_rest = async {
+                input.resize(size, 0);
+                reader.read_exact(&mut input[unread..]).await
+            };
+            room = Some(submitter.receive_large(size, read_rest).await?.1);
+            continue;
         }
         // A read that filled the buffer has left more behind, so the next gets more room.
         let wanted = if was_full { 2 * filled } else { 0 };
@@ -316,7 +331,7 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
         }
         timeout(self.patience, self.writer.flush()).await??;
         self.encoder.output.clear();
-        self.encoder.output.shrink_to(2 * LARGE_BUFFER_BYTES);
+        self.encoder.output.shrink_to(KEPT_BYTES);
         Ok(())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use zabra_core::protocol::{Code, Part, Reply};
-use zabra_core::{Event, EventKind, Identity, Node, Outcome, Page, Stat, Zxid};
+use zabra_core::protocol::{Code, Names, Part, Reply};
+use zabra_core::{Event, EventKind, Identity, Node, Outcome, Stat, Zxid};
 
 use super::request::Shape;
 use super::{Awaited, Fault, Next, Opcode};
@@ -125,10 +125,10 @@ fn body(out: &mut Writer, awaited: &Awaited, reply: &Reply, config: &str) {
     match (&awaited.shape, awaited.opcode, reply) {
         (_, _, Reply::Node(found)) => node(out, found, config_if_read),
         (_, _, Reply::Stat(Some(found))) => stat(out, found, config_if_read),
-        (_, opcode, Reply::Page(page)) => {
-            names(out, page);
+        (_, opcode, Reply::Names(children)) => {
+            names(out, children);
             if opcode == Opcode::GET_CHILDREN2 {
-                stat(out, &page.parent, config_if_read);
+                stat(out, &children.parent, config_if_read);
             }
         }
         (_, _, Reply::Acl { acl, stat: found }) => stat(out.acl(acl), found, config_if_read),
@@ -183,7 +183,8 @@ fn read_step(out: &mut Writer, part: &Part, config: Option<&str>) {
     match part {
         Part::Refused(code) => failed_step(out, Fault::from(*code) as i32),
         Part::Node(found) => node(step_header(out, Opcode::GET_DATA, OK), found, config),
-        Part::Page(page) => names(step_header(out, Opcode::GET_CHILDREN, OK), page),
+        Part::Names(children) => names(step_header(out, Opcode::GET_CHILDREN, OK), children),
+        Part::Page(_) => failed_step(out, Fault::BadArguments as i32),
     }
 }
 
@@ -199,8 +200,9 @@ fn end_of_steps(out: &mut Writer) {
     out.int(-1).bool(true).int(-1);
 }
 
-fn names(out: &mut Writer, page: &Page) {
-    out.vector(&page.children, |out, child| _ = out.string(&child.name));
+fn names(out: &mut Writer, children: &Names) {
+    out.int(children.parent.num_children as i32);
+    children.iter().for_each(|name| _ = out.string(name));
 }
 
 fn client_info(out: &mut Writer, identity: &Identity) {

@@ -39,6 +39,10 @@ pub struct Follower {
     after_disk: VecDeque<(JobNumber, ToLeader)>,
     acknowledged: Zxid,
     last_heard: Duration,
+    patience: Duration,
+    /// The end of what the leader held when this server joined it.
+    inherited: Zxid,
+    may_serve: bool,
 }
 
 impl Follower {
@@ -51,6 +55,9 @@ impl Follower {
             after_disk: VecDeque::new(),
             acknowledged: Zxid(0),
             last_heard: local.now,
+            patience: local.config.timing.failure_timeout,
+            inherited: Zxid(0),
+            may_serve: false,
         };
         let join = Join {
             cluster: local.store.cluster(),
@@ -76,8 +83,8 @@ impl Follower {
         local.send(self.leader, Message::Up { attempt: self.attempt, message });
     }
 
-    pub fn deadline(&self, local: &Local) -> Duration {
-        self.last_heard + local.config.timing.failure_timeout
+    pub fn deadline(&self) -> Duration {
+        self.last_heard + self.patience
     }
 
     pub fn receive(&mut self, local: &mut Local, message: ToLearner) -> Result<(), Transition> {
@@ -86,9 +93,14 @@ impl Follower {
             (_, ToLearner::Leave) => {
                 return Err(Transition::Look("the leader let go of this server"));
             }
-            (_, ToLearner::Heartbeat { round }) => {
+            (_, ToLearner::Heartbeat { round, patience_ms }) => {
+                let wanted = Duration::from_millis(patience_ms.into());
+                self.patience = local.config.timing.bound_patience(wanted);
+                local.clients.note_touch(local.now);
                 self.send(local, ToLeader::Heartbeat { round });
-                if let Some(sessions) = local.clients.take_active() {
+                if local.clients.is_serving()
+                    && let Some(sessions) = local.clients.take_active()
+                {
                     self.send(local, ToLeader::KeepAlive(sessions));
                 }
             }
@@ -116,6 +128,7 @@ impl Follower {
                 // could win the next election. The disk works in order.
                 (local.store.meta.current_epoch, local.store.meta.is_repairing) =
                     (self.epoch, false);
+                self.inherited = local.store.history.last();
                 self.after_disk.push_back((local.store.save_meta(), ToLeader::Synced));
             }
             (Stage::Replicating, ToLearner::Commit { zxid, digest }) => {
@@ -123,9 +136,7 @@ impl Follower {
             }
             (Stage::Replicating, ToLearner::Serve { super_digest }) => {
                 local.inherit_superuser(super_digest);
-                local.is_misplaced = false;
-                tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %local.store.state.zxid, "caught up with the leader; serving");
-                local.clients.start_serving(&local.store.state);
+                (local.is_misplaced, self.may_serve) = (false, true);
             }
             (Stage::Replicating, ToLearner::Confirmed { id, closing }) => {
                 local.clients.confirmed(&local.store.state, id, &closing)
@@ -136,7 +147,7 @@ impl Follower {
     }
 
     pub fn advance(&mut self, local: &mut Local) -> Result<(), Transition> {
-        if local.now >= self.deadline(local) {
+        if local.now >= self.deadline() {
             return Err(Transition::Look("the leader fell silent"));
         }
         // Rule: an acknowledgement promises durability, so it follows the disk, never the log.
@@ -152,13 +163,23 @@ impl Follower {
         {
             self.send(local, message);
         }
+        if self.may_serve && local.store.state.zxid >= self.inherited {
+            self.serve(local);
+        }
+        local.store.history.trim(local.config.storage.history_bytes, None);
+        Ok(())
+    }
+
+    fn serve(&mut self, local: &mut Local) {
+        if !local.clients.is_serving() {
+            tracing::info!(leader = %self.leader, epoch = %self.epoch, zxid = %local.store.state.zxid, "caught up with the leader; serving");
+            local.clients.start_serving(&local.store.state);
+        }
         self.forward_orders(local);
         self.forward(local);
         if let Some((id, sessions)) = local.clients.take_confirmation() {
             self.send(local, ToLeader::Confirm { id, sessions });
         }
-        local.store.history.trim(local.config.storage.history_bytes, None);
-        Ok(())
     }
 
     fn promise(
@@ -226,6 +247,7 @@ impl Follower {
             }
             Some(state) => {
                 tracing::info!(zxid = %state.zxid, nodes = state.tree.node_count(), "took a snapshot from the leader");
+                local.clients.dismiss_all();
                 local.store.install(state);
             }
         }

@@ -12,7 +12,7 @@ use super::store::Store;
 use super::{Effect, Halt, Now};
 use crate::protocol::{Code, Reply};
 use crate::server::ServerConfig;
-use crate::server::metrics::{Histogram, micros};
+use crate::server::metrics::Histogram;
 use crate::server::state::entry::Txn;
 use crate::server::state::members::MemberRecord;
 use crate::server::state::{Applied, NodeEvent};
@@ -73,6 +73,7 @@ impl Local {
             commit_times: Histogram::default(),
             node_events: Vec::new(),
         };
+        local.set_time(now);
         local.check_version();
         local.inherit_superuser(None);
         let (listed, stored) = (local.store.listed_members(), local.store.committed_members());
@@ -85,7 +86,7 @@ impl Local {
 
     pub fn set_time(&mut self, now: Now) {
         (self.now, self.wall_ms) = (now.elapsed, now.wall_ms);
-        self.clients.meter.now = micros(now.elapsed);
+        self.clients.set_time(now.elapsed);
     }
 
     pub fn send(&mut self, to: ServerId, message: Message) {

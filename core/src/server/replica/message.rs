@@ -220,6 +220,8 @@ pub enum ToLearner {
     },
     Heartbeat {
         round: u64,
+        /// How long the learner should bear silence, if longer than usual.
+        patience_ms: u32,
     },
     /// A majority answered a round begun after the request, and all that was committed by then
     /// has been sent. The sessions in `closing` are not confirmed.
@@ -255,7 +257,7 @@ cbor_enum!(ToLearner {
     4 => NewLeader,
     5 => Commit { zxid, digest },
     6 => Serve { ; super_digest },
-    7 => Heartbeat { round },
+    7 => Heartbeat { round; patience_ms },
     8 => Confirmed { id, closing },
     9 => Leave,
     10 => Answer { connection, reply },

@@ -20,7 +20,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use clients::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Survey, charge};
+pub use clients::{
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, Survey, charge,
+};
 pub use contacts::Contacts;
 use election::Election;
 use follower::Follower;
@@ -142,7 +144,7 @@ impl Replica {
     pub fn new(config: Arc<ServerConfig>, recovered: Recovered, seed: u64, now: Now) -> Self {
         let mut local = Local::new(config, recovered, seed, now);
         let role = Role::Looking(Election::new(&mut local, 0, false));
-        local.clients.stop_serving(now.elapsed);
+        local.clients.stop_serving();
         Self {
             local,
             role,
@@ -185,16 +187,21 @@ impl Replica {
         let jobs = local.store.disk.take(now.elapsed);
         effects.extend((!jobs.is_empty()).then_some(Effect::Disk(jobs)));
         effects.append(&mut local.outbox);
-        local.clients.flush(now.elapsed, effects);
+        local.clients.flush(&local.store.state, effects);
         Ok(())
     }
 
     /// When to flush again if no input comes.
     pub fn deadline(&self) -> Duration {
-        let soon = self.local.now + self.local.config.timing.heartbeat;
+        let rest = if self.is_behind() {
+            Duration::from_micros(100)
+        } else {
+            self.local.config.timing.heartbeat
+        };
+        let soon = self.local.now + rest;
         soon.min(match &self.role {
             Role::Looking(election) => election.deadline(),
-            Role::Following(follower) => follower.deadline(&self.local),
+            Role::Following(follower) => follower.deadline(),
             Role::Leading(leader) => leader.deadline(&self.local),
             Role::Retired => soon,
         })
@@ -203,6 +210,16 @@ impl Replica {
     /// Whether so many of its clients' writes are in flight that it should be given no more.
     pub fn is_saturated(&self) -> bool {
         self.local.clients.is_saturated()
+    }
+
+    /// Whether it has put off heavy reads, to let other work in first.
+    pub fn is_behind(&self) -> bool {
+        self.local.clients.is_behind()
+    }
+
+    /// The weight of all its clients' writes so far, and of those among them that have ended.
+    pub fn write_totals(&self) -> (u64, u64) {
+        self.local.clients.write_totals()
     }
 
     pub fn is_serving(&self) -> bool {
@@ -290,10 +307,11 @@ impl Replica {
             Input::DiskDone(count) => local.store.disk.finish(local.now, count),
             Input::SnapshotEnded => local.store.snapshot_ended(),
             Input::Client(connection, input) => {
-                local.clients.step(&local.store.state, local.now, connection, input)
+                local.clients.step(&local.store.state, connection, input)
             }
             Input::Retire => {
                 self.leave_role("the server is stopping");
+                self.local.clients.dismiss_all();
                 self.role = Role::Retired;
             }
         }
@@ -430,7 +448,6 @@ impl Replica {
         }
     }
 
-    /// Rule: no client is served without a leader, since nothing then bounds how stale a read is.
     fn leave_role(&mut self, reason: &str) {
         let local = &mut self.local;
         match &self.role {
@@ -440,7 +457,7 @@ impl Replica {
         }
         if local.clients.is_serving() {
             tracing::info!(reason, epoch = %local.store.meta.current_epoch, "no longer serving");
-            local.clients.stop_serving(local.now);
+            local.clients.stop_serving();
             self.failures = 0;
         } else {
             tracing::debug!(reason, "giving up before serving");

@@ -1,16 +1,19 @@
 //! The one task that owns the replica: it feeds it what has arrived and performs its effects.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::disk_thread::{DiskEvent, Jobs};
 use super::greeting::Greeted;
+use super::intake::Room;
 use super::peers::{LinkId, Peers};
 use crate::Status;
-use crate::protocol::Response;
+use crate::protocol::{Farewell, Response};
 use crate::server::Survey;
 use crate::server::metrics::{Histogram, Metrics, micros};
 use crate::server::replica::message::Message;
@@ -31,15 +34,28 @@ pub enum Event {
     Retire,
 }
 
-/// A hello comes with the way back to its connection.
-pub type ClientEvent = (ConnectionId, ClientInput, Option<mpsc::UnboundedSender<Delivery>>);
+pub type ClientEvent = (ConnectionId, ClientInput, Option<Enclosure>);
+
+pub enum Enclosure {
+    /// Comes with a hello.
+    WayBack(WayBack),
+    /// Comes with large writes.
+    Room(Room),
+}
+
+pub struct WayBack {
+    pub deliveries: mpsc::UnboundedSender<Delivery>,
+    pub cut: Arc<Notify>,
+}
 
 pub struct Driver {
     replica: Replica,
     origin: Instant,
     disk: Jobs,
     peers: Peers,
-    connections: HashMap<ConnectionId, mpsc::UnboundedSender<Delivery>>,
+    connections: HashMap<ConnectionId, WayBack>,
+    /// Each is held until the writes that have ended come to this total.
+    rooms: VecDeque<(u64, Room)>,
     fsyncs: Histogram,
     turns: Histogram,
 }
@@ -53,6 +69,7 @@ impl Driver {
             disk,
             peers,
             connections: HashMap::new(),
+            rooms: VecDeque::new(),
             fsyncs: Histogram::default(),
             turns: Histogram::default(),
         }
@@ -108,6 +125,11 @@ impl Driver {
             if timer.is_elapsed() || deadline < timer.deadline() {
                 timer.as_mut().reset(deadline);
             }
+            let (_, ended) = self.replica.write_totals();
+            while self.rooms.pop_front_if(|(total, _)| *total <= ended).is_some() {}
+            if self.replica.is_behind() {
+                tokio::task::yield_now().await;
+            }
         }
     }
 
@@ -139,13 +161,18 @@ impl Driver {
         }
     }
 
-    fn take_client_event(&mut self, now: Now, (id, input, way_back): ClientEvent) {
-        if let Some(way_back) = way_back {
-            self.connections.insert(id, way_back);
-        } else if matches!(input, ClientInput::Gone) {
+    fn take_client_event(&mut self, now: Now, (id, input, enclosure): ClientEvent) {
+        if matches!(input, ClientInput::Gone) {
             self.connections.remove(&id);
         }
         self.replica.step(now, Input::Client(id, input));
+        match enclosure {
+            Some(Enclosure::WayBack(way_back)) => drop(self.connections.insert(id, way_back)),
+            Some(Enclosure::Room(room)) => {
+                self.rooms.push_back((self.replica.write_totals().0, room))
+            }
+            None => {}
+        }
     }
 
     /// A receiver that has gone reports that by an event of its own, so failed sends are ignored.
@@ -155,10 +182,13 @@ impl Driver {
             Effect::Contacts(contacts) => self.peers.set_contacts(*contacts),
             Effect::Disk(jobs) => drop(self.disk.send(jobs)),
             Effect::Deliver(id, delivery) => {
-                let is_last = matches!(delivery.responses.last(), Some(Response::Farewell(_)));
-                if let Some(connection) = self.connections.get(&id) {
-                    let _ = connection.send(delivery);
+                let Some(way_back) = self.connections.get(&id) else { return };
+                let last = delivery.responses.last();
+                let is_last = matches!(last, Some(Response::Farewell(_)));
+                if matches!(last, Some(Response::Farewell(Farewell::TooSlow))) {
+                    way_back.cut.notify_one();
                 }
+                let _ = way_back.deliveries.send(delivery);
                 if is_last {
                     self.connections.remove(&id);
                 }

@@ -1,14 +1,19 @@
 //! The one interface that every front end uses: attach to a session, submit, receive.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
-use super::driver::{ClientEvent, Event};
+use super::driver::{ClientEvent, Enclosure, Event, WayBack};
+use super::intake::{Intake, LARGE_REQUEST_BYTES, Room};
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::metrics::Metrics;
-use crate::server::replica::{Caller, ClientInput, ConnectionId, Delivery, Survey, charge};
+use crate::server::replica::{
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Survey, charge,
+};
 use crate::{Identity, Status};
 
 /// A client that keeps to the protocol's limits on count and bytes never fills this, so its
@@ -16,7 +21,10 @@ use crate::{Identity, Status};
 const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
 /// Requests enter the replica in batches of about this charge.
 const BATCH_CHARGE: usize = 1 << 20;
-const REPORT_DRAINED_BYTES: usize = 256 << 10;
+/// Responses leave in batches of about this weight.
+const BATCH_WEIGHT: usize = 256 << 10;
+/// How long a client that is too slow has to take its farewell.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// The connection has ended; [`Responses`] says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,6 +37,7 @@ pub struct ServerHandle {
     /// Each connection's window bounds its share of this queue.
     clients: mpsc::UnboundedSender<ClientEvent>,
     last_connection: Arc<AtomicU64>,
+    intake: Arc<Intake>,
 }
 
 impl ServerHandle {
@@ -36,7 +45,7 @@ impl ServerHandle {
         events: mpsc::Sender<Event>,
         clients: mpsc::UnboundedSender<ClientEvent>,
     ) -> Self {
-        Self { events, clients, last_connection: Arc::default() }
+        Self { events, clients, last_connection: Arc::default(), intake: Arc::default() }
     }
 
     /// `None` once the server has stopped.
@@ -82,7 +91,9 @@ impl ServerHandle {
         };
         let id = ConnectionId(self.last_connection.fetch_add(1, Ordering::Relaxed));
         let (way_back, mut deliveries) = mpsc::unbounded_channel();
+        let cut = Arc::new(Notify::new());
         let submitter = Submitter {
+            intake: self.intake.clone(),
             id,
             clients: self.clients.clone(),
             window: Arc::new(Semaphore::new(WINDOW)),
@@ -90,7 +101,7 @@ impl ServerHandle {
         let _ = self.clients.send((
             id,
             ClientInput::Hello { caller, resumes, password, timeout_ms },
-            Some(way_back),
+            Some(Enclosure::WayBack(WayBack { deliveries: way_back, cut: cut.clone() })),
         ));
         let mut first = deliveries.recv().await.ok_or(Farewell::NoQuorum)?;
         let welcome = match first.responses.remove(0) {
@@ -100,7 +111,11 @@ impl ServerHandle {
         };
         let first = Some(first).filter(|rest| !rest.responses.is_empty());
         let (clients, window) = (self.clients.clone(), submitter.window.clone());
-        Ok((welcome, submitter, Responses { id, clients, window, first, deliveries, taken: 0 }))
+        Ok((
+            welcome,
+            submitter,
+            Responses { id, clients, window, first, deliveries, cut, taken: 0 },
+        ))
     }
 }
 
@@ -109,9 +124,20 @@ pub struct Submitter {
     id: ConnectionId,
     clients: mpsc::UnboundedSender<ClientEvent>,
     window: Arc<Semaphore>,
+    intake: Arc<Intake>,
 }
 
 impl Submitter {
+    /// Runs `read`, which takes in a frame of more than [`LARGE_REQUEST_BYTES`], once the server has
+    /// room for it. Hold the room until the frame is submitted. An error ends the connection.
+    pub async fn receive_large<T>(
+        &self,
+        bytes: usize,
+        read: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<(T, Room)> {
+        self.intake.receive(bytes, read).await
+    }
+
     /// Waits while too many requests are unanswered, so [`Responses::next`] must be polled
     /// meanwhile. Not cancel safe: some of the requests may have gone in.
     pub async fn submit(&self, requests: Vec<Request>) -> Result<(), Gone> {
@@ -143,7 +169,12 @@ impl Submitter {
 
     async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {
         self.window.acquire_many(charge as u32).await.map_err(|_| Gone)?.forget();
-        self.clients.send((self.id, ClientInput::Requests(requests), None)).map_err(|_| Gone)
+        let writes = requests.iter().filter(|it| matches!(it, Request::Write { .. }));
+        let (bytes, mut room) = (writes.map(Request::weight).sum(), None);
+        if bytes > LARGE_REQUEST_BYTES {
+            room = Some(Enclosure::Room(self.intake.replicate(bytes).await));
+        }
+        self.clients.send((self.id, ClientInput::Requests(requests), room)).map_err(|_| Gone)
     }
 }
 
@@ -160,14 +191,24 @@ pub struct Responses {
     window: Arc<Semaphore>,
     first: Option<Delivery>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
+    cut: Arc<Notify>,
     taken: usize,
 }
 
 impl Responses {
+    /// Ends when the server needs back the memory that this connection holds. Drop it then.
+    pub fn cut_off(&self) -> impl Future<Output = ()> + use<> {
+        let cut = self.cut.clone();
+        async move {
+            cut.notified().await;
+            tokio::time::sleep(GRACE).await;
+        }
+    }
+
     /// The next frames, in order; `None` after a farewell, or if the server stopped. Calling it
     /// again tells the server that the last ones have been written. Cancel safe.
     pub async fn next(&mut self) -> Option<Vec<Response>> {
-        if self.taken >= REPORT_DRAINED_BYTES {
+        if self.taken >= DRAINED_BYTES {
             let _ = self.clients.send((
                 self.id,
                 ClientInput::Drained(std::mem::take(&mut self.taken)),
@@ -178,7 +219,7 @@ impl Responses {
             Some(first) => first,
             None => self.deliveries.recv().await?,
         };
-        while all.weight < REPORT_DRAINED_BYTES
+        while all.weight < BATCH_WEIGHT
             && let Ok(mut more) = self.deliveries.try_recv()
         {
             all.responses.append(&mut more.responses);

@@ -38,13 +38,15 @@ impl Greeted {
         let Self { connection, lanes: [control, data], .. } = self;
         let ([control_out, data_out], has_heard) = (outgoing, AtomicBool::new(true));
         let failure_timeout = config.timing.failure_timeout;
+        // The replica's patience runs out first.
+        let max_silence = config.timing.bound_patience(Duration::MAX) + failure_timeout;
         let result = tokio::select! {
             biased;
             result = read(control.0, id, &events, &has_heard) => result,
             result = write(control.1, control_out, Some(failure_timeout / 2)) => result,
             result = read(data.0, id, &events, &has_heard) => result,
             result = write(data.1, data_out, None) => result,
-            result = watch_over(&*connection.0, &has_heard, config.timing.heartbeat / 2, failure_timeout * 4) => result,
+            result = watch_over(&*connection.0, &has_heard, config.timing.heartbeat / 2, max_silence) => result,
         };
         if let Err(error) = result {
             tracing::info!(server = %id.peer, %error, "lost the link to a server");

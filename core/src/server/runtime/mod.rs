@@ -4,6 +4,7 @@ mod disk_thread;
 mod driver;
 mod greeting;
 mod handle;
+mod intake;
 mod link;
 mod native;
 mod peers;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use driver::{Driver, Event};
 pub use handle::{Gone, Responses, ServerHandle, Submitter};
+pub use intake::LARGE_REQUEST_BYTES;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 

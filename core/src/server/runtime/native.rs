@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Responses, ServerHandle, Submitter};
+use super::{LARGE_REQUEST_BYTES, Responses, ServerHandle, Submitter};
 use crate::protocol::framing::{FrameReader, FrameWriter};
 use crate::protocol::{Farewell, Hello, MAX_REQUEST_FRAME_BYTES, Request, Response};
 use crate::server::{Caller, Dialect};
@@ -78,9 +78,10 @@ async fn serve_one(handshake: Handshake, server: ServerHandle) {
                     let patience = Duration::from_millis(welcome.timeout_ms.into());
                     writer.push(&Response::Welcome(welcome));
                     tokio::select! {
-                        result = read_requests(&mut reader, &submitter) => result?,
-                        result = write_responses(&mut writer, &mut responses, patience) => result?,
-                    }
+                    () = responses.cut_off() => return Err(io::ErrorKind::TimedOut.into()),
+                                           result = read_requests(&mut reader, &submitter) => result?,
+                                           result = write_responses(&mut writer, &mut responses, patience) => result?,
+                                       }
                 }
             },
         }
@@ -103,7 +104,14 @@ async fn serve_one(handshake: Handshake, server: ServerHandle) {
 
 async fn read_requests(reader: &mut FrameReader, submitter: &Submitter) -> io::Result<()> {
     loop {
-        let mut requests: Vec<Request> = vec![reader.next().await?];
+        let (first, _room) = match reader.next_length().await? {
+            ..=LARGE_REQUEST_BYTES => (reader.next().await?, None),
+            bytes => {
+                let (request, room) = submitter.receive_large(bytes, reader.next()).await?;
+                (request, Some(room))
+            }
+        };
+        let mut requests: Vec<Request> = vec![first];
         while let Some(request) = reader.buffered()? {
             requests.push(request);
         }

@@ -20,7 +20,7 @@ use crate::server::replica::Contacts;
 use crate::server::replica::message::Message;
 use crate::transport::{Connection, Listener, Transport};
 
-const GREETING_TIME: Duration = Duration::from_secs(2);
+const GREETING_TIME: Duration = Duration::from_secs(4);
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const MAX_REDIAL: Duration = Duration::from_millis(500);
 const MAX_GREETINGS_AT_ONCE: usize = 64;

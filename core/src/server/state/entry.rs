@@ -66,6 +66,11 @@ pub enum Txn {
         version: Version,
         members: Arc<Members>,
     },
+    /// From version 2: a session takes no more writes, and loses about this many of its oldest nodes.
+    Closing {
+        session: SessionId,
+        nodes: u64,
+    },
 }
 cbor_enum!(Txn {
     0 => Begin { cluster, version },
@@ -74,6 +79,7 @@ cbor_enum!(Txn {
     3 => Write(write),
     4 => Reap { path },
     5 => Members { version, members },
+    6 => Closing { session, nodes },
 });
 
 impl Txn {
@@ -84,9 +90,7 @@ impl Txn {
 
     /// Roughly the encoded size.
     pub fn weight(&self) -> usize {
-        let Self::Write(Write { caller, changes, .. }) = self else { return 64 };
-        let identities = caller.proven().iter().map(|identity| 16 + identity.id.len());
-        64 + identities.chain(changes.iter().map(Change::weight)).sum::<usize>()
+        if let Self::Write(write) = self { write.weight() } else { 64 }
     }
 }
 
@@ -113,3 +117,11 @@ pub struct Write {
     pub changes: Vec<Change>,
 }
 cbor_struct!(Write { session, generation, number, confirmed, caller, changes });
+
+impl Write {
+    /// Roughly the encoded size.
+    pub fn weight(&self) -> usize {
+        let identities = self.caller.proven().iter().map(|identity| 16 + identity.id.len());
+        64 + identities.chain(self.changes.iter().map(Change::weight)).sum::<usize>()
+    }
+}

@@ -105,11 +105,16 @@ impl State {
             }
             Txn::Close { session } => {
                 self.sessions.remove(&session);
-                let owned = self.tree.ephemerals_of(session);
-                let mut editor =
-                    Editor::new(&mut self.tree, node_events, entry.zxid, entry.time_ms);
-                owned.into_iter().for_each(|slot| editor.unlink(slot));
+                self.delete_owned(session, usize::MAX, entry.time_ms, node_events);
                 Applied::Closed(session)
+            }
+            Txn::Closing { session: id, nodes } => {
+                if let Some(session) = self.sessions.get_mut(&id).map(Arc::make_mut) {
+                    (session.is_closing, session.generation) =
+                        (true, session.generation.wrapping_add(1));
+                }
+                self.delete_owned(id, nodes as usize, entry.time_ms, node_events);
+                Applied::Nothing
             }
             Txn::Write(write) => self.write(write, entry.time_ms, entry.is_full, node_events),
             Txn::Reap { path } => {
@@ -144,6 +149,18 @@ impl State {
             Editor::new(&mut self.tree, node_events, self.zxid, time_ms)
                 .set(slot, Some(text.into()));
         }
+    }
+
+    fn delete_owned(
+        &mut self,
+        session: SessionId,
+        count: usize,
+        time_ms: u64,
+        node_events: &mut Vec<NodeEvent>,
+    ) {
+        let owned = self.tree.oldest_owned_by(session, count);
+        let mut editor = Editor::new(&mut self.tree, node_events, self.zxid, time_ms);
+        owned.into_iter().for_each(|slot| editor.unlink(slot));
     }
 
     fn attach(&mut self, attach: &Attach) -> Option<SessionId> {

@@ -20,6 +20,8 @@ pub struct Session {
     /// Native sessions number their writes; ZooKeeper's do not.
     pub is_native: bool,
     pub generation: u64,
+    /// It has ended, but for its last nodes.
+    pub is_closing: bool,
     last_number: u64,
     /// The results of the latest writes, up to `last_number`, that the client has yet to confirm.
     kept: VecDeque<Kept>,
@@ -33,7 +35,8 @@ cbor_struct!(Session {
     generation,
     last_number,
     kept,
-    kept_weight
+    kept_weight;
+    is_closing
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +68,7 @@ impl Session {
             timeout_ms,
             is_native,
             generation: 0,
+            is_closing: false,
             last_number: 0,
             kept: VecDeque::new(),
             kept_weight: 0,
@@ -77,6 +81,7 @@ impl Session {
 
     pub fn may_be_resumed_by(&self, attach: &Attach) -> bool {
         self.is_native == attach.is_native
+            && !self.is_closing
             && self.password.is_some_and(|password| password.ct_eq(&attach.password).into())
     }
 

@@ -38,7 +38,7 @@ pub struct Tree {
     by_path: Vec<HashTable<(u32, Slot)>>,
     /// By the parent's path, then in creation order.
     children: HashMap<CompactString, Siblings>,
-    ephemerals: BTreeSet<(SessionId, Slot)>,
+    ephemerals: BTreeSet<(SessionId, Zxid, Slot)>,
     reapable: BTreeSet<(u64, Slot)>,
     acls: HashSet<Arc<Vec<Acl>>>,
     quotas: Quotas,
@@ -172,9 +172,13 @@ impl Tree {
         self.slots_of(session).count() as u64
     }
 
-    /// A session's nodes, in an order that is the same on every server.
-    pub fn ephemerals_of(&self, session: SessionId) -> Vec<Slot> {
-        let mut slots: Vec<Slot> = self.slots_of(session).collect();
+    /// A session's oldest `count` nodes, and all that were created with the last of them, in an
+    /// order that is the same on every server.
+    pub fn oldest_owned_by(&self, session: SessionId, count: usize) -> Vec<Slot> {
+        let last = self.slots_of(session).nth(count.saturating_sub(1));
+        let until = last.map_or(Zxid(u64::MAX), |slot| self.at(slot).czxid);
+        let mut slots: Vec<Slot> =
+            self.slots_of(session).take_while(|slot| self.at(*slot).czxid <= until).collect();
         slots.sort_by_key(|slot| (self.at(*slot).czxid, &self.at(*slot).path));
         slots
     }
@@ -201,7 +205,7 @@ impl Tree {
         if let Some(parent) = path::parent(&node.path) {
             self.children.entry_ref(parent).or_default().insert(&self.nodes, slot);
         }
-        self.ephemerals.extend(node.owner().map(|owner| (owner, slot)));
+        self.ephemerals.extend(node.owner().map(|owner| (owner, node.czxid, slot)));
         self.reapable.extend(node.reap_time().map(|time| (time, slot)));
         self.quotas.count(&node.path, 1, node.value().len() as i64);
         self.index_quota(slot);
@@ -227,7 +231,7 @@ impl Tree {
             }
         }
         if let Some(owner) = node.owner() {
-            self.ephemerals.remove(&(owner, slot));
+            self.ephemerals.remove(&(owner, node.czxid, slot));
         }
         self.move_reap_time(slot, node.reap_time(), None);
         self.quotas.count(&node.path, -1, -(node.value().len() as i64));
@@ -273,8 +277,8 @@ impl Tree {
     }
 
     fn slots_of(&self, session: SessionId) -> impl Iterator<Item = Slot> {
-        let owned = self.ephemerals.range((session, Slot(0))..=(session, Slot(u32::MAX)));
-        owned.map(|&(_, slot)| slot)
+        let all = (session, Zxid(0), Slot(0))..=(session, Zxid(u64::MAX), Slot(u32::MAX));
+        self.ephemerals.range(all).map(|&(.., slot)| slot)
     }
 
     fn visit_descendants(&self, path: &str, mut visit: impl FnMut(&Znode)) {

@@ -15,7 +15,7 @@ pub fn can_apply(entry: &Entry) -> bool {
     match entry.txn {
         Txn::Begin { version, .. } => version == Version::FIRST,
         Txn::Attach(_) | Txn::Close { .. } | Txn::Write(_) | Txn::Reap { .. } => true,
-        Txn::Members { .. } => false,
+        Txn::Members { .. } | Txn::Closing { .. } => false,
     }
 }
 
@@ -42,6 +42,7 @@ pub fn can_read(message: &Message) -> bool {
 pub fn strip(message: &mut Message) {
     match message {
         Message::Ballot(ballot) => ballot.standing = Default::default(),
+        Message::Down { message: ToLearner::Heartbeat { patience_ms, .. }, .. } => *patience_ms = 0,
         Message::Up { message: ToLeader::Join(join), .. } => join.standing = Default::default(),
         _ => {}
     }

@@ -240,6 +240,11 @@ impl Ledger {
         self.session(id).is_closed
     }
 
+    /// Whether a session is ending in steps.
+    pub fn has_closing_session(&self) -> bool {
+        self.replay.sessions.values().any(|session| session.is_closing)
+    }
+
     fn session(&mut self, id: SessionId) -> &mut Session {
         self.sessions.get_mut(&id).unwrap_or_else(|| panic!("session {id} was never committed"))
     }
@@ -264,7 +269,12 @@ impl Ledger {
             Txn::Members { members, .. } => self.take_members(members, reach),
             Txn::Close { session } => {
                 self.close(*session, now, reach);
-                model.close(*session)
+                model.close(*session, usize::MAX)
+            }
+            Txn::Closing { session, nodes } => {
+                self.close(*session, now, reach);
+                reach.note(Path::ClosedInSteps);
+                model.close(*session, *nodes as usize)
             }
             Txn::Attach(attach) => {
                 // The leader puts zero in the place of a session that may not be resumed.
@@ -322,6 +332,8 @@ impl Ledger {
             return Vec::new();
         }
         if self.outcome(id).is_some() {
+            let is_numbered = self.replay.sessions[&write.session].is_native;
+            assert!(is_numbered, "a ZooKeeper client's write took effect twice: {id}, at {zxid}");
             reach.note(Path::KeptResult);
             return Vec::new();
         }

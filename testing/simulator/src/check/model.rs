@@ -148,18 +148,27 @@ impl Model {
         Ok(steps)
     }
 
-    /// Deletes a session's nodes, oldest first.
-    pub fn close(&mut self, session: SessionId) -> Vec<Step> {
-        let mut owned: Vec<(Zxid, Place)> = Vec::new();
-        for (key, cell) in self.keys.iter_mut().enumerate() {
-            let node = cell.take_if(|node| node.owner == Some(session));
-            owned.extend(node.map(|node| (node.czxid, Place::Key(key))));
-        }
-        if let Some(Queue { items, .. }) = &mut self.queue {
-            let its_own = items.extract_if(.., |(_, owner, _)| *owner == session);
-            owned.extend(its_own.map(|(number, _, czxid)| (czxid, Place::Item(number))));
-        }
+    /// Deletes a session's oldest `count` nodes, and those as old as the last of them.
+    pub fn close(&mut self, session: SessionId, count: usize) -> Vec<Step> {
+        let keys = self.keys.iter().enumerate().filter_map(|(key, node)| {
+            node.filter(|node| node.owner == Some(session))
+                .map(|node| (node.czxid, Place::Key(key)))
+        });
+        let items = self.queue.iter().flat_map(|queue| &queue.items);
+        let items = items.filter(|(_, owner, _)| *owner == session);
+        let mut owned: Vec<(Zxid, Place)> =
+            keys.chain(items.map(|(number, _, czxid)| (*czxid, Place::Item(*number)))).collect();
         owned.sort_by_key(|(czxid, _)| *czxid);
+        if let Some(&(last, _)) = owned.get(count - 1) {
+            owned.retain(|(czxid, _)| *czxid <= last);
+        }
+        for (_, place) in &owned {
+            match *place {
+                Place::Key(key) => self.keys[key] = None,
+                Place::Item(number) => _ = self.dequeue(number),
+                _ => unreachable!("no session owns {place:?}"),
+            }
+        }
         owned.into_iter().map(|(_, place)| Step::new(place, EventKind::Deleted)).collect()
     }
 

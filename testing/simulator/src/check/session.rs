@@ -66,6 +66,10 @@ impl SessionCheck {
         self.watches.retain(|_, watch| !watch.kind.is_one_shot());
     }
 
+    pub fn forget_watches(&mut self) {
+        self.watches.clear();
+    }
+
     pub fn watch_count(&self) -> usize {
         self.watches.len()
     }
@@ -173,6 +177,11 @@ impl SessionCheck {
         let (model, nodes) = (&ledger.commits[index].model, ledger.commits[index].model.keys);
         let key = (query.path() != "/").then(|| key_of(query.path()));
         let node = key.and_then(|key| nodes[key]);
+        let lists = |is_listed: &dyn Fn(&str) -> bool| {
+            let keys = KEYS.into_iter().zip(nodes.map(|node| node.is_some()));
+            keys.chain([(QUEUE, model.has_queue())])
+                .all(|(path, exists)| exists == is_listed(&path[1..]))
+        };
         let is_right = match (query, reply) {
             (Query::Get { .. }, Reply::Node(seen)) => {
                 node == Some(Node::seen(&seen.data, &seen.stat))
@@ -182,10 +191,10 @@ impl SessionCheck {
                 node.map(|node| node.mzxid()) == stat.map(|stat| stat.mzxid)
             }
             (Query::List { .. }, Reply::Page(page)) => {
-                let keys = KEYS.into_iter().zip(nodes.map(|node| node.is_some()));
-                keys.chain([(QUEUE, model.has_queue())]).all(|(path, exists)| {
-                    exists == page.children.iter().any(|child| child.name == path[1..])
-                })
+                lists(&|name| page.children.iter().any(|child| child.name == name))
+            }
+            (Query::List { .. }, Reply::Names(names)) => {
+                lists(&|name| names.iter().any(|listed| listed == name))
             }
             (Query::Watch { .. }, Reply::Done) | (Query::Unwatch { .. }, Reply::Count(_)) => true,
             _ => false,

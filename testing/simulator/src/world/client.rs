@@ -8,8 +8,11 @@ use fastrand::Rng;
 use zabra_core::client::machine::{Notice, SessionMachine};
 use zabra_core::protocol::codec::Cbor;
 use zabra_core::protocol::{Farewell, Hello, Request, Response};
-use zabra_core::server::replica::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Input};
+use zabra_core::server::replica::{
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, Input,
+};
 use zabra_core::server::state::entry::{Entry, Txn};
+use zabra_core::{Epoch, Zxid};
 
 use super::workload::Workload;
 use super::{Event, World};
@@ -19,9 +22,6 @@ use crate::check::session::{SessionCheck, Ticket};
 use crate::reach::Path;
 use crate::shape::Shape;
 use crate::time::{Clock, MILLISECOND, Micros, NEVER, SECOND, span};
-
-/// The unit in which a front end reports what its client has taken.
-const DRAINED_BYTES: usize = 256 << 10;
 
 pub enum ClientEvent {
     Dial,
@@ -41,12 +41,16 @@ struct Connection {
     /// Nothing more gets through.
     is_severed: bool,
     taken: usize,
+    /// The epoch of its last reply.
+    epoch: Option<Epoch>,
 }
 
 pub struct Client {
     pub machine: SessionMachine<(Ticket, Micros)>,
     pub check: SessionCheck,
     pub workload: Workload,
+    /// It has no lease, and begins a new session on each connection.
+    speaks_zookeeper: bool,
     clock: Clock,
     connection: Option<Connection>,
     dials: usize,
@@ -65,6 +69,7 @@ impl Client {
             machine: SessionMachine::new(timeout, vec![login_of(client)]),
             check: SessionCheck::default(),
             workload: Workload::default(),
+            speaks_zookeeper: client >= shape.clients - shape.zookeeper_clients,
             clock: Clock::new(rng, 0),
             connection: None,
             dials: rng.usize(..shape.servers()),
@@ -98,7 +103,20 @@ impl World {
         self.send_up(client, ClientInput::Gone);
         self.clients[client].connection = None;
         self.clients[client].machine.disconnect();
+        if self.clients[client].speaks_zookeeper {
+            self.take_notices(client);
+            let client = &mut self.clients[client];
+            self.reach.note_if(client.machine.id().is_some(), Path::Disconnected);
+            client.machine.renew(|_| false);
+            client.check.forget_watches();
+            client.workload.start_over();
+        }
         self.dial_later(client);
+    }
+
+    /// The server that a client is connected to.
+    pub fn server_of(&self, client: usize) -> Option<usize> {
+        self.clients[client].connection.as_ref().map(|connection| connection.server)
     }
 
     /// Holds up what a client next sends, or what it is next sent, for `time`.
@@ -220,8 +238,15 @@ impl World {
         let (client, id) =
             (&mut self.clients[index], ConnectionId((dials * clients + index) as u64));
         let run = self.servers[server].run;
-        client.connection =
-            Some(Connection { id, server, run, busy_until: [0; 2], is_severed: false, taken: 0 });
+        client.connection = Some(Connection {
+            id,
+            server,
+            run,
+            busy_until: [0; 2],
+            is_severed: false,
+            taken: 0,
+            epoch: None,
+        });
         let (resumes, password, timeout_ms) =
             match client.machine.greet(client.clock.read(self.now)) {
                 Hello::Resume { session, password, timeout_ms } => {
@@ -233,7 +258,11 @@ impl World {
         let caller = Caller {
             address: Ipv4Addr::LOCALHOST.into(),
             certified_name: None,
-            dialect: Dialect::Native,
+            dialect: if client.speaks_zookeeper {
+                Dialect::ZooKeeper { seen: Zxid(0), accepts_read_only: false }
+            } else {
+                Dialect::Native
+            },
         };
         self.send_up(index, ClientInput::Hello { caller, resumes, password, timeout_ms });
     }
@@ -255,6 +284,13 @@ impl World {
             trace!(self, "client {index} gets {:.200}", format!("{response:?}"));
             let is_proper_end = matches!(&response, Response::Farewell(why) if !matches!(why, Farewell::BadFrame(_)));
             let client = &mut self.clients[index];
+            if let (Response::Reply { zxid, .. }, Some(connection)) =
+                (&response, &mut client.connection)
+            {
+                let before = connection.epoch.replace(zxid.epoch());
+                let has_ridden = before.is_some_and(|before| before < zxid.epoch());
+                self.reach.note_if(has_ridden && client.speaks_zookeeper, Path::RodeThrough);
+            }
             if let Err(cause) = client.machine.receive(client.clock.read(self.now), response) {
                 assert!(is_proper_end, "client {index} and its server fell out: {cause}");
                 return self.move_client(index);
@@ -300,6 +336,7 @@ impl World {
                 }
                 Notice::Events(events) => client.check.heard(ledger, &events, reach),
                 Notice::Members { .. } => {}
+                Notice::LeaseRenewed { .. } if client.speaks_zookeeper => {}
                 Notice::LeaseRenewed { until } => {
                     ledger.lease_renewed(session, client.clock.when(until), self.now)
                 }

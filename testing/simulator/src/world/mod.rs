@@ -151,6 +151,9 @@ impl World {
             };
             (0..).zip(&world.servers).all(is_right)
         });
+        self.run_until("no session is left half closed", |world| {
+            !world.ledger.has_closing_session()
+        });
     }
 
     /// How often `path` has been taken.

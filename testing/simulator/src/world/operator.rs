@@ -115,7 +115,7 @@ impl World {
             let server = member.id.0 as usize;
             let host = &self.servers[server];
             let is_missing = member.joined != Zxid(0) && !host.config.is_joining;
-            if is_missing || host.vouched.joined.is_some_and(|joined| joined != member.joined) {
+            if host.vouched.joined.map_or(is_missing, |joined| joined != member.joined) {
                 self.provide(server);
             }
             if self.ledger.has_proposed_upgrade() {

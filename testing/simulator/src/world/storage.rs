@@ -35,7 +35,7 @@ pub struct Vouched {
 impl Vouched {
     fn save(&mut self, meta: &Meta) {
         (self.accepted_epoch, self.current_epoch) = (meta.accepted_epoch, meta.current_epoch);
-        self.joined = meta.joined;
+        self.joined = meta.joined.or((meta.accepted_epoch > Epoch(0)).then_some(Zxid(0)));
         self.is_whole =
             meta.cluster.is_some() && meta.current_epoch > Epoch(0) && !meta.is_repairing;
     }

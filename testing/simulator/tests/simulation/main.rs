@@ -4,6 +4,7 @@
 mod disks;
 mod elections;
 mod members;
+mod outages;
 mod recovery;
 mod seeds;
 mod sessions;

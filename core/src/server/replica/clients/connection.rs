@@ -2,23 +2,25 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::load::{Load, OWN_BYTES};
 use super::records::ClientRecord;
 use crate::protocol::codec::cbor_newtype;
 use crate::protocol::{
     Heard, MAX_BYTES_IN_FLIGHT, Part, Password, Query, Reply, Report, Request, Response,
 };
 use crate::server::state::access::Credentials;
-use crate::server::state::entry::Attach;
+use crate::server::state::entry::{Attach, Write};
 use crate::{Node, Page, SessionId, Zxid};
 
 /// A request counts as at least this many bytes, so one window bounds both count and size.
 const MIN_CHARGE: usize = 4 << 10;
 
 /// Past this many bytes that the client has yet to take, its reads wait.
-const PAUSE_BACKLOG_BYTES: usize = 2 << 20;
+const PAUSE_BACKLOG_BYTES: usize = 1 << 20;
 /// Past this many, which only events and reads that cannot wait can reach, it is cut off.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
 
@@ -31,9 +33,11 @@ cbor_newtype!(ConnectionId);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Native,
-    /// `seen` is the last zxid that the client has seen.
     ZooKeeper {
+        /// The last zxid that the client has seen.
         seen: Zxid,
+        /// Without a majority, it would rather read stale data than be turned away.
+        accepts_read_only: bool,
     },
 }
 
@@ -92,7 +96,10 @@ pub enum Phase {
     Attached {
         session: SessionId,
         generation: u64,
+        timeout: Duration,
     },
+    /// It has no session in the ensemble, and reads what this server has until a leader appears.
+    ReadOnly,
 }
 
 pub enum Work {
@@ -102,10 +109,8 @@ pub enum Work {
         after: u64,
     },
     ReadMany(Vec<Query>),
-    /// Its entry is on its way through the log.
-    Write {
-        weight: usize,
-    },
+    /// Its entry is on its way through the log. The next leader may need it again.
+    Write(Box<Write>),
     Close,
     /// It waits for the leader's answer.
     Order,
@@ -136,6 +141,11 @@ pub struct Connection {
     /// A snapshot being read, and the index of its next chunk.
     pub backup: Option<(Box<dyn Iterator<Item = Bytes> + Send>, u64)>,
     pub is_active: bool,
+    pub is_in_line: bool,
+    /// How much of its backlog counts against the whole server.
+    pub shared_bytes: usize,
+    /// When it last took something, or had little to take.
+    pub drained_at: Duration,
     backlog: usize,
 }
 
@@ -157,6 +167,9 @@ impl Connection {
             events: Vec::new(),
             backup: None,
             is_active: false,
+            is_in_line: false,
+            shared_bytes: 0,
+            drained_at: Duration::ZERO,
             backlog: 0,
         }
     }
@@ -172,6 +185,11 @@ impl Connection {
         }
     }
 
+    /// Rule: nothing is answered without a leader, since nothing then bounds how stale it is.
+    pub fn is_served(&self, has_leader: bool) -> bool {
+        has_leader || matches!(self.phase, Phase::ReadOnly)
+    }
+
     pub fn respond(&mut self, response: Response, settled: usize) {
         let weight = weight_of(&response);
         self.backlog += weight;
@@ -180,20 +198,21 @@ impl Connection {
         self.outbox.responses.push(response);
     }
 
-    /// Weighs a read with a short answer by the nodes that it visited, so that a run of them
-    /// pauses, as large answers do, and lets the server's other work in between.
-    pub fn note_visits(&mut self, nodes: usize) {
-        let weight = nodes.saturating_mul(ITEM_BYTES).min(PAUSE_BACKLOG_BYTES);
-        self.backlog += weight;
-        self.outbox.weight += weight;
+    pub fn drained(&mut self, weight: usize, now: Duration) {
+        (self.backlog, self.drained_at) = (self.backlog.saturating_sub(weight), now);
     }
 
-    pub fn drained(&mut self, weight: usize) {
-        self.backlog = self.backlog.saturating_sub(weight);
+    /// Brings its part of the server's count up to date.
+    pub fn recount(&mut self, load: &mut Load, now: Duration) {
+        if self.shared_bytes == 0 {
+            self.drained_at = now;
+        }
+        let shared = self.backlog.saturating_sub(OWN_BYTES);
+        load.recount(std::mem::replace(&mut self.shared_bytes, shared), shared);
     }
 
-    pub fn is_backed_up(&self) -> bool {
-        self.backlog > PAUSE_BACKLOG_BYTES
+    pub fn is_backed_up(&self, load: &Load) -> bool {
+        self.backlog > if load.is_short_of_memory() { OWN_BYTES } else { PAUSE_BACKLOG_BYTES }
     }
 
     pub fn is_overrun(&self) -> bool {
@@ -202,7 +221,7 @@ impl Connection {
 }
 
 /// What any frame, or any item of one, is taken to cost beyond its strings.
-const ITEM_BYTES: usize = 128;
+pub const ITEM_BYTES: usize = 128;
 
 pub fn weight_of_node(node: Option<&Node>) -> usize {
     ITEM_BYTES + node.map_or(0, |node| node.data.len())
@@ -221,6 +240,7 @@ pub fn weight_of_part(part: &Part) -> usize {
         Part::Refused(_) => ITEM_BYTES,
         Part::Node(node) => weight_of_node(Some(node)),
         Part::Page(page) => ITEM_BYTES + weight_of_page(page),
+        Part::Names(names) => ITEM_BYTES + names.weight(),
     }
 }
 
@@ -242,6 +262,7 @@ fn weight_of(response: &Response) -> usize {
                 Reply::Report(report) => weight_of_report(report),
                 Reply::Node(node) => node.data.len(),
                 Reply::Page(page) => weight_of_page(page),
+                Reply::Names(names) => names.weight(),
                 Reply::Many(parts) => parts.iter().map(weight_of_part).sum(),
                 Reply::Written(outcomes) => outcomes.len() * ITEM_BYTES,
                 Reply::Paths(paths) => paths.iter().map(|path| ITEM_BYTES + path.len()).sum(),

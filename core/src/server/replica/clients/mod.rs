@@ -1,9 +1,11 @@
 //! This server's clients: their connections, their place in the order of writes, their watches.
 
 mod connection;
+mod load;
 mod meter;
 mod notify;
 mod orders;
+mod outage;
 mod reads;
 mod records;
 mod requests;
@@ -17,6 +19,8 @@ use std::time::Duration;
 pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
 use connection::{Connection, Phase, Queued, Work};
 use hashbrown::HashMap;
+pub use load::DRAINED_BYTES;
+use load::Load;
 use meter::Meter;
 pub use survey::Survey;
 use watches::Watches;
@@ -24,6 +28,7 @@ use watches::Watches;
 use super::Effect;
 use crate::protocol::{Farewell, Order, Password, Response, Welcome};
 use crate::server::ServerConfig;
+use crate::server::metrics::micros;
 use crate::server::state::entry::{Attach, Txn};
 use crate::server::state::{Applied, NodeEvent, State};
 use crate::{ClientInfo, SessionId};
@@ -50,8 +55,13 @@ pub struct Clients {
     config: Arc<ServerConfig>,
     rng: fastrand::Rng,
     is_serving: bool,
-    /// Until when a new client waits for an election to end, rather than being turned away.
-    waits_for_leader_until: Duration,
+    now: Duration,
+    stopped_at: Duration,
+    /// When the leader was last known to lead, while this server served.
+    in_touch_at: Duration,
+    /// When to look again for clients that have waited too long.
+    next_review: Duration,
+    load: Load,
     /// Never iterated in hash order, which would make runs differ.
     connections: HashMap<ConnectionId, Connection>,
     by_session: HashMap<SessionId, ConnectionId>,
@@ -62,6 +72,7 @@ pub struct Clients {
     watches: Watches,
     proposals: Vec<Txn>,
     weight_in_flight: usize,
+    weight_taken: u64,
     orders: Vec<(ConnectionId, Order)>,
     /// Where the members are, for the clients that follow them.
     announcement: Response,
@@ -85,7 +96,11 @@ impl Clients {
             config,
             rng,
             is_serving: false,
-            waits_for_leader_until: Duration::ZERO,
+            now: Duration::ZERO,
+            stopped_at: Duration::ZERO,
+            in_touch_at: Duration::ZERO,
+            next_review: Duration::ZERO,
+            load: Load::default(),
             connections: HashMap::new(),
             by_session: HashMap::new(),
             departed: HashMap::new(),
@@ -94,6 +109,7 @@ impl Clients {
             watches: Watches::default(),
             proposals: Vec::new(),
             weight_in_flight: 0,
+            weight_taken: 0,
             orders: Vec::new(),
             announcement: Response::Members { cluster: None, addresses: Vec::new() },
             wanted: Confirmation { id: 1, ..Confirmation::default() },
@@ -124,32 +140,21 @@ impl Clients {
         self.watches.count()
     }
 
-    pub fn start_serving(&mut self, state: &State) {
-        self.is_serving = true;
-        self.meter.note_start();
-        // A snapshot may have stood in for their ends.
-        self.departed.retain(|session, _| state.sessions.contains_key(session));
-        std::mem::take(&mut self.waiting).into_iter().for_each(|id| self.propose_attach(state, id));
+    /// Whether heavy reads wait only for another turn.
+    pub fn is_behind(&self) -> bool {
+        self.is_serving && self.load.is_behind()
     }
 
-    /// Sends every client away: the fate of its writes is unknown here, and it learns it by resuming.
-    pub fn stop_serving(&mut self, now: Duration) {
-        if std::mem::take(&mut self.is_serving) {
-            self.meter.note_stop();
-        }
-        self.waits_for_leader_until = now + self.config.timing.failure_timeout;
-        let mut ids: Vec<ConnectionId> = self.connections.keys().copied().collect();
-        ids.sort();
-        ids.into_iter().for_each(|id| self.close(id, Farewell::NoQuorum));
-        assert!(self.by_session.is_empty() && self.weight_in_flight == 0, "every client has left");
-        self.by_ticket.clear();
-        self.proposals.clear();
-        self.orders.clear();
-        self.asked.clear();
-        self.wanted = Confirmation { id: self.wanted.id, ..Confirmation::default() };
+    /// The weight of all the writes taken so far, and of those among them that have ended.
+    pub fn write_totals(&self) -> (u64, u64) {
+        (self.weight_taken, self.weight_taken - self.weight_in_flight as u64)
     }
 
-    pub fn step(&mut self, state: &State, now: Duration, id: ConnectionId, input: ClientInput) {
+    pub fn set_time(&mut self, now: Duration) {
+        (self.now, self.meter.now) = (now, micros(now));
+    }
+
+    pub fn step(&mut self, state: &State, id: ConnectionId, input: ClientInput) {
         match input {
             ClientInput::Hello { caller, resumes, password, timeout_ms } => {
                 let attach = self.attach(caller.dialect, resumes, password, timeout_ms);
@@ -159,10 +164,10 @@ impl Clients {
                     self.close(id, Farewell::Busy);
                 } else if self.is_serving {
                     self.propose_attach(state, id);
-                } else if now < self.waits_for_leader_until {
+                } else if self.expects_leader() {
                     self.waiting.push_back(id);
                 } else {
-                    self.close(id, Farewell::NoQuorum);
+                    self.turn_away(state, id);
                 }
             }
             ClientInput::Requests(requests) => self.take_requests(state, id, requests),
@@ -176,7 +181,9 @@ impl Clients {
                 self.connections.entry(id).and_modify(|it| it.record.port = Some(port));
             }
             ClientInput::Drained(weight) => {
-                self.connections.entry(id).and_modify(|connection| connection.drained(weight));
+                self.connections
+                    .entry(id)
+                    .and_modify(|connection| connection.drained(weight, self.now));
                 self.answer_reads(state, id, false);
             }
             ClientInput::Gone => drop(self.remove(id)),
@@ -232,7 +239,7 @@ impl Clients {
     pub fn before_apply(&mut self, state: &State, txn: &Txn) {
         let (session, generation) = match txn {
             Txn::Write(write) => (write.session, Some(write.generation)),
-            Txn::Close { session } => (*session, None),
+            Txn::Close { session } | Txn::Closing { session, .. } => (*session, None),
             _ => return,
         };
         let Some(&id) = self.by_session.get(&session) else { return };
@@ -242,7 +249,7 @@ impl Clients {
             // A close may be an expiry, or from an earlier connection, and then proves nothing.
             _ => false,
         };
-        if !matches!(connection.queue.front(), Some(Queued { work: Work::Write { .. }, .. })) {
+        if !matches!(connection.queue.front(), Some(Queued { work: Work::Write(_), .. })) {
             self.answer_reads(state, id, is_its_own);
         }
     }
@@ -287,15 +294,21 @@ impl Clients {
         }
     }
 
-    pub fn flush(&mut self, now: Duration, effects: &mut Vec<Effect>) {
-        if now >= self.waits_for_leader_until {
-            std::mem::take(&mut self.waiting)
-                .into_iter()
-                .for_each(|id| self.close(id, Farewell::NoQuorum));
+    pub fn flush(&mut self, state: &State, effects: &mut Vec<Effect>) {
+        if !self.expects_leader() {
+            std::mem::take(&mut self.waiting).into_iter().for_each(|id| self.turn_away(state, id));
         }
+        if self.now >= self.next_review {
+            self.next_review = self.now + self.config.timing.heartbeat / 2;
+            self.end_long_waits();
+            self.free_memory();
+        }
+        self.move_line(state);
         for id in self.marked.drain(..) {
-            if let Some(connection) =
-                self.connections.get_mut(&id).filter(|it| !it.outbox.responses.is_empty())
+            if let Some(connection) = self
+                .connections
+                .get_mut(&id)
+                .filter(|it| !it.outbox.responses.is_empty() && it.is_served(self.is_serving))
             {
                 effects.push(Effect::Deliver(id, std::mem::take(&mut connection.outbox)));
             }
@@ -333,7 +346,7 @@ impl Clients {
         else {
             return;
         };
-        if matches!(connection.dialect, Dialect::ZooKeeper { seen } if seen > state.zxid) {
+        if matches!(connection.dialect, Dialect::ZooKeeper { seen, .. } if seen > state.zxid) {
             self.close(id, Farewell::NoQuorum);
         } else if attach.resumes.is_none()
             && state.sessions.len() >= self.config.limits.max_sessions
@@ -350,7 +363,11 @@ impl Clients {
         let Some(session) = session.and_then(|session| state.sessions.get(&session)) else {
             return self.close(id, Farewell::Expired);
         };
-        connection.phase = Phase::Attached { session: session.id, generation: session.generation };
+        connection.phase = Phase::Attached {
+            session: session.id,
+            generation: session.generation,
+            timeout: session.timeout(),
+        };
         let password = session.password.unwrap_or_default();
         connection.respond(
             Response::Welcome(Welcome {
@@ -358,6 +375,7 @@ impl Clients {
                 password,
                 timeout_ms: session.timeout_ms,
                 supports: self.config.supports,
+                is_read_only: false,
             }),
             0,
         );
@@ -367,11 +385,24 @@ impl Clients {
 
     /// Notes that a connection has something to send, or cuts it off if it has too much.
     fn mark(&mut self, id: ConnectionId) {
-        if self.connections.get(&id).is_some_and(Connection::is_overrun) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.recount(&mut self.load, self.now);
+        if connection.is_overrun() {
             self.close(id, Farewell::TooSlow);
         } else if self.marked.last() != Some(&id) {
             self.marked.push(id);
         }
+    }
+
+    fn ids_where(&self, is_chosen: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
+        let chosen = self.connections.iter().filter(|(_, connection)| is_chosen(connection));
+        let mut ids: Vec<ConnectionId> = chosen.map(|(id, _)| *id).collect();
+        ids.sort();
+        ids
+    }
+
+    fn close_where(&mut self, farewell: Farewell, is_chosen: impl Fn(&Connection) -> bool) {
+        self.ids_where(is_chosen).into_iter().for_each(|id| self.close(id, farewell.clone()));
     }
 
     fn close(&mut self, id: ConnectionId, farewell: Farewell) {
@@ -392,9 +423,10 @@ impl Clients {
             self.departed.insert(session, self.describe(&connection));
         }
         self.watches.remove_all(id);
+        self.load.recount(connection.shared_bytes, 0);
         for Queued { work, .. } in &connection.queue {
-            if let Work::Write { weight } = work {
-                self.weight_in_flight -= weight;
+            if let Work::Write(write) = work {
+                self.weight_in_flight -= write.weight();
             }
         }
         Some(connection)

@@ -52,10 +52,7 @@ impl Clients {
         if std::mem::replace(&mut self.announcement, announcement) == self.announcement {
             return;
         }
-        let following = self.connections.iter().filter(|(_, it)| it.follows_members);
-        let mut ids: Vec<ConnectionId> = following.map(|(id, _)| *id).collect();
-        ids.sort();
-        for id in ids {
+        for id in self.ids_where(|it| it.follows_members) {
             self.connections.entry(id).and_modify(|it| it.respond(self.announcement.clone(), 0));
             self.mark(id);
         }

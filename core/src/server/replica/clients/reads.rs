@@ -4,8 +4,8 @@ use super::connection::{Connection, ConnectionId, weight_of_node, weight_of_part
 use super::watches::{Listener, Watches};
 use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_PAGE_CHILDREN, MAX_PATH_BYTES};
 use crate::protocol::{
-    Code, Heard, Listing, MAX_RESPONSE_FRAME_BYTES, Part, Query, Reply, Response, Seen, WatchId,
-    WatchKind,
+    Code, Heard, Listing, MAX_RESPONSE_FRAME_BYTES, Names, Part, Query, Reply, Response, Seen,
+    WatchId, WatchKind,
 };
 use crate::server::ServerConfig;
 use crate::server::state::State;
@@ -27,6 +27,8 @@ pub struct Reader<'a> {
     pub watches: &'a mut Watches,
     pub id: ConnectionId,
     pub connection: &'a mut Connection,
+    /// The nodes visited for answers that are short of their cost.
+    pub visited: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -42,6 +44,7 @@ impl<'a> Reader<'a> {
             let part = match is_allowed.then(|| self.try_answer(query)) {
                 Some(Ok(Reply::Node(node))) => Part::Node(node),
                 Some(Ok(Reply::Page(page))) => Part::Page(page),
+                Some(Ok(Reply::Names(names))) => Part::Names(names),
                 Some(Err(code)) => Part::Refused(code),
                 _ => Part::Refused(if bytes > MAX_ANSWER_BYTES {
                     Code::TooLarge
@@ -78,7 +81,13 @@ impl<'a> Reader<'a> {
             Query::List { path, listing, watch } => {
                 let parent = self.open(&path, Permissions::READ)?;
                 self.watch_once(&path, WatchKind::Children, watch)?;
-                Reply::Page(self.page(parent, listing))
+                if listing.limit.is_some() || self.connection.is_native() {
+                    return Ok(Reply::Page(self.page(parent, listing)));
+                }
+                let start = parent.path.trim_end_matches('/').len() + 1;
+                let names = tree.children(&path, (None, None)).map(|child| &child.path[start..]);
+                self.visited += parent.counters().children as usize;
+                Reply::Names(Names::new(names, parent.stat()))
             }
             Query::Acl { path } => {
                 self.acl(self.open(&path, Permissions::READ | Permissions::ADMIN)?)
@@ -86,16 +95,16 @@ impl<'a> Reader<'a> {
             Query::CountDescendants { path } => {
                 self.open(&path, Permissions::READ)?;
                 let count = tree.count_descendants(&path);
-                self.connection.note_visits(count as usize);
+                self.visited += count as usize;
                 Reply::Count(count)
             }
             Query::Ephemerals { prefix } => {
                 let owned = self
                     .connection
                     .session()
-                    .map(|session| tree.ephemerals_of(session))
+                    .map(|session| tree.oldest_owned_by(session, usize::MAX))
                     .unwrap_or_default();
-                self.connection.note_visits(owned.len());
+                self.visited += owned.len();
                 let paths = owned
                     .into_iter()
                     .map(|slot| &tree.at(slot).path)
@@ -148,23 +157,14 @@ impl<'a> Reader<'a> {
         self.rights().require(right, node.acl()).map(|()| node)
     }
 
-    fn page(
-        &self,
-        parent: &Znode,
-        Listing { cursor, is_reversed, limit, with_data }: Listing,
-    ) -> Page {
-        let places = if is_reversed { (None, cursor) } else { (cursor, None) };
-        let mut siblings = self.state.tree.children(&parent.path, places);
-        let (max_count, max_bytes) = match limit {
-            None if !self.connection.is_native() => (usize::MAX, usize::MAX),
-            _ => (
-                limit.map_or(MAX_PAGE_CHILDREN, |limit| MAX_PAGE_CHILDREN.min(limit as usize)),
-                PAGE_BYTES,
-            ),
-        };
+    fn page(&self, parent: &Znode, listing: Listing) -> Page {
+        let Listing { is_reversed, limit, with_data, .. } = listing;
+        let mut siblings = self.state.tree.children(&parent.path, listing.places());
+        let max_count =
+            limit.map_or(MAX_PAGE_CHILDREN, |limit| MAX_PAGE_CHILDREN.min(limit as usize));
         let (mut children, mut bytes) = (Vec::new(), 0);
         while children.len() < max_count
-            && bytes < max_bytes
+            && bytes < PAGE_BYTES
             && let Some(child) = if is_reversed { siblings.next_back() } else { siblings.next() }
         {
             let is_shown = with_data

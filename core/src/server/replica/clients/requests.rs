@@ -3,7 +3,8 @@
 //! A write goes to the leader the moment it arrives. A read waits at its place in the queue, and
 //! is answered after the write before it has been applied and before the write behind it is.
 
-use super::connection::{ConnectionId, Phase, Queued, Work, charge};
+use super::connection::{ConnectionId, ITEM_BYTES, Phase, Queued, Work, charge};
+use super::load::is_heavy;
 use super::orders::{authorise, guard_quotas};
 use super::reads::Reader;
 use super::{Clients, Ping};
@@ -37,10 +38,16 @@ impl Clients {
         requests: Vec<Request>,
     ) -> Result<(), Farewell> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
-        let Phase::Attached { session, generation } = connection.phase else {
-            return Err(Farewell::BadFrame("a request came before the welcome".to_owned()));
+        let (session, generation) = match connection.phase {
+            Phase::Attached { session, generation, .. } => (session, generation),
+            Phase::ReadOnly => Default::default(),
+            _ => return Err(Farewell::BadFrame("a request came before the welcome".to_owned())),
         };
-        if !connection.is_native() && !std::mem::replace(&mut connection.is_active, true) {
+        let is_read_only = matches!(connection.phase, Phase::ReadOnly);
+        if !connection.is_native()
+            && !is_read_only
+            && !std::mem::replace(&mut connection.is_active, true)
+        {
             self.active.push(id);
         }
         let since = self.meter.now;
@@ -64,6 +71,14 @@ impl Clients {
                         return Err(Farewell::BadFrame(limits));
                     }
                     Work::Ready(Reply::Refused { code: Code::TooLarge, step: 0 })
+                }
+                Request::Close if is_read_only => return Err(Farewell::Expired),
+                Request::Write { .. }
+                | Request::Order(_)
+                | Request::Read { is_linearizable: true, .. }
+                    if is_read_only =>
+                {
+                    Work::Ready(Reply::Refused { code: Code::ReadOnly, step: 0 })
                 }
                 _ if is_too_new => {
                     Work::Ready(Reply::Refused { code: Code::NeedsUpgrade, step: 0 })
@@ -112,18 +127,11 @@ impl Clients {
                 Request::Write { number, confirmed, mut changes } => {
                     guard_quotas(&self.config, state, &connection.credentials, &mut changes);
                     let caller = connection.credentials.clone();
-                    let txn = Txn::Write(Write {
-                        session,
-                        generation,
-                        number,
-                        confirmed,
-                        caller,
-                        changes,
-                    });
-                    let weight = txn.weight();
-                    self.proposals.push(txn);
-                    self.weight_in_flight += weight;
-                    Work::Write { weight }
+                    let write = Write { session, generation, number, confirmed, caller, changes };
+                    self.weight_in_flight += write.weight();
+                    self.weight_taken += write.weight() as u64;
+                    self.proposals.push(Txn::Write(write.clone()));
+                    Work::Write(write.into())
                 }
                 Request::Close => {
                     self.proposals.push(Txn::Close { session });
@@ -143,23 +151,32 @@ impl Clients {
     /// much as a round.
     pub(super) fn answer_reads(&mut self, state: &State, id: ConnectionId, is_overtaken: bool) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let mut reader =
-            Reader { config: &self.config, state, watches: &mut self.watches, id, connection };
-        loop {
-            let may_go_on = !reader.connection.is_overrun()
-                && (is_overtaken || !reader.connection.is_backed_up());
-            let is_ready = |Queued { work, .. }: &mut Queued| match work {
-                Work::Write { .. } | Work::Close | Work::Order => false,
-                Work::Read { after, .. } => {
-                    may_go_on && (is_overtaken || *after <= self.confirmed_id)
-                }
-                Work::ReadMany(_) | Work::Ready(_) => may_go_on,
+        let may_answer = is_overtaken || connection.is_served(self.is_serving);
+        let (config, watches) = (&self.config, &mut self.watches);
+        let mut reader = Reader { config, state, watches, id, connection, visited: 0 };
+        while let Some(Queued { work, .. }) = reader.connection.queue.front().filter(|_| may_answer)
+        {
+            let is_ready = match work {
+                Work::Write(_) | Work::Close | Work::Order => false,
+                Work::Read { after, .. } => is_overtaken || *after <= self.confirmed_id,
+                Work::ReadMany(_) | Work::Ready(_) => true,
             };
-            let Some(Queued { work, charge, since }) =
-                reader.connection.queue.pop_front_if(is_ready)
-            else {
+            if !is_ready
+                || reader.connection.is_overrun()
+                || !is_overtaken && reader.connection.is_backed_up(&self.load)
+            {
+                break;
+            }
+            if !is_overtaken && !self.load.admits(id) && is_heavy(state, work) {
+                if !std::mem::replace(&mut reader.connection.is_in_line, true) {
+                    self.load.line_up(id, self.now);
+                }
+                break;
+            }
+            let Some(Queued { work, charge, since }) = reader.connection.queue.pop_front() else {
                 break;
             };
+            let weight_before = reader.connection.outbox.weight;
             let reply = match work {
                 Work::Read { query, .. } => {
                     self.meter.time_read(since, reader.connection, || query.path());
@@ -176,6 +193,8 @@ impl Clients {
             };
             self.meter.metrics.count_reply(&reply);
             reader.connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
+            let visited = std::mem::take(&mut reader.visited) * ITEM_BYTES;
+            self.load.spend(visited.max(reader.connection.outbox.weight - weight_before));
             self.reads += 1;
         }
         self.mark(id);
@@ -190,8 +209,7 @@ impl Clients {
         node_events: &[NodeEvent],
     ) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let Some(Queued { work: Work::Write { weight }, charge, since }) =
-            connection.queue.pop_front()
+        let Some(Queued { work: Work::Write(write), charge, since }) = connection.queue.pop_front()
         else {
             return self
                 .close(id, Farewell::BadFrame("its writes were applied out of turn".to_owned()));
@@ -199,7 +217,7 @@ impl Clients {
         self.meter.time_write(since, connection, || node_events.first().map_or("", |it| &it.path));
         self.meter.metrics.count_reply(&reply);
         connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
-        self.weight_in_flight -= weight;
+        self.weight_in_flight -= write.weight();
         self.writes += 1;
         self.answer_reads(state, id, false);
     }

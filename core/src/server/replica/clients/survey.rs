@@ -28,9 +28,7 @@ impl Clients {
         });
         let mut room = limit;
         let sessions = state.sessions.keys().take(limit).map(|&session| {
-            let owned = if room > 0 { state.tree.ephemerals_of(session) } else { Vec::new() };
-            let paths =
-                owned.into_iter().take(room).map(|slot| state.tree.at(slot).path.to_string());
+            let paths = state.tree.owned_by(session).take(room).map(|node| node.path.to_string());
             let paths: Vec<_> = paths.collect();
             room -= paths.len();
             (session, paths)

@@ -108,7 +108,7 @@ impl Leader {
         }
         // Without a majority at hand there is little to wait for; with one, disks may be slow.
         let timing = &local.config.timing;
-        let is_alive = |learner: &Learner| local.now < learner.last_heard + timing.failure_timeout;
+        let is_alive = |learner: &Learner| learner.is_alive(local.now, timing);
         let patience = if self.majority(local, true, is_alive) {
             timing.sync_timeout
         } else {

@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::patience::Patience;
+use crate::server::config::Timing;
 use crate::server::replica::history::Position;
 use crate::server::replica::local::Local;
 use crate::server::replica::message::{Join, Message, ToLearner};
@@ -57,6 +59,7 @@ pub struct Learner {
     pub joined: Zxid,
     pub stage: Stage,
     pub last_heard: Duration,
+    pub patience: Patience,
     pub answered_round: u64,
     /// The first round begun after its promise came.
     pub promised_round: u64,
@@ -89,6 +92,7 @@ impl Learner {
             joined,
             stage: Stage::Joined { needs_round },
             last_heard: now,
+            patience: Patience::default(),
             answered_round: 0,
             promised_round: 0,
             confirmations: VecDeque::new(),
@@ -105,6 +109,19 @@ impl Learner {
 
     pub fn send(&self, local: &mut Local, message: ToLearner) {
         local.send(self.id, Message::Down { attempt: self.attempt, message });
+    }
+
+    pub fn send_heartbeat(&mut self, local: &mut Local, round: u64) {
+        let timing = &local.config.timing;
+        let patience =
+            Some(self.patience.timeout(timing)).filter(|it| *it > timing.failure_timeout);
+        self.patience.note_heartbeat(round, local.now);
+        let patience_ms = patience.unwrap_or_default().as_millis() as u32;
+        self.send(local, ToLearner::Heartbeat { round, patience_ms });
+    }
+
+    pub fn is_alive(&self, now: Duration, timing: &Timing) -> bool {
+        now < self.last_heard + self.patience.timeout(timing)
     }
 
     pub fn is_synced(&self) -> bool {

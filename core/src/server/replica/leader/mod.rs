@@ -1,11 +1,13 @@
 //! The LEADING role. [`discovery`] wins an epoch and a majority; this file then orders writes.
 
 mod census;
+mod closing;
 mod discovery;
 mod edits;
 mod eviction;
 mod learner;
 mod orders;
+mod patience;
 mod rounds;
 mod steering;
 mod stopwatch;
@@ -51,6 +53,8 @@ pub struct Leader {
     /// This server's own clients' requests for a round.
     confirmations: VecDeque<Confirmation>,
     timers: Timers,
+    /// The sessions that end in several entries, each with its latest.
+    closing: BTreeMap<SessionId, Zxid>,
     orders: Orders,
     censuses: Censuses,
     /// Who waits for which session to end.
@@ -78,6 +82,7 @@ impl Leader {
             rounds: Rounds::new(local.now),
             confirmations: VecDeque::new(),
             timers: Timers::default(),
+            closing: BTreeMap::new(),
             orders: Orders::default(),
             censuses: Censuses::default(),
             evictions: Vec::new(),
@@ -149,7 +154,8 @@ impl Leader {
         }
         match (learner.stage, message) {
             (_, ToLeader::Heartbeat { round }) => {
-                learner.answered_round = round.min(self.rounds.latest())
+                learner.answered_round = round.min(self.rounds.latest());
+                learner.patience.note_answer(round, local.now, &local.config.timing);
             }
             (Stage::Invited, ToLeader::Promise) => {
                 (learner.stage, learner.promised_round) =
@@ -165,7 +171,7 @@ impl Leader {
             }
             (Stage::Serving, ToLeader::Forward(txns)) if txns.iter().all(Txn::is_from_client) => {
                 match &mut self.handover {
-                    Some(handover) => handover.held.extend(txns),
+                    Some(handover) => handover.held.push((attempt, txns)),
                     None => txns.into_iter().try_for_each(|txn| self.propose(local, txn))?,
                 }
             }
@@ -201,9 +207,7 @@ impl Leader {
         self.steer(local)?;
         self.last_awake = local.now;
         if let Some(round) = self.rounds.begin(local.now, local.config.timing.heartbeat) {
-            self.learners
-                .values()
-                .for_each(|learner| learner.send(local, ToLearner::Heartbeat { round }));
+            self.learners.values_mut().for_each(|learner| learner.send_heartbeat(local, round));
             self.confirm_rounds(local);
         }
         let confirmed = self.rounds.confirmed();
@@ -250,7 +254,7 @@ impl Leader {
     }
 
     /// Rule: a leader that no majority answers steps down, and frees the followers that it has.
-    fn check_majority(&mut self, local: &Local) -> Result<(), Transition> {
+    fn check_majority(&mut self, local: &mut Local) -> Result<(), Transition> {
         let timing = &local.config.timing;
         if self.majority(local, true, |_| false) {
             // With nobody to depose it, a leader that was paused only owes its sessions that time.
@@ -258,9 +262,16 @@ impl Leader {
             if asleep > timing.failure_timeout {
                 self.timers.postpone_all(asleep);
             }
-        } else if local.now > self.rounds.confirmed_began() + timing.failure_timeout {
+            local.clients.note_touch(local.now);
+            return Ok(());
+        }
+        let (began, members) = (self.rounds.confirmed_began(), local.store.members());
+        let voters = members.voters().filter_map(|voter| self.learner_of(voter));
+        let mut timeouts = voters.map(|voter| voter.patience.timeout(timing));
+        if local.now > began + timing.failure_timeout && timeouts.all(|it| local.now > began + it) {
             return Err(Transition::Look("a majority stopped answering"));
         }
+        local.clients.note_touch(began);
         Ok(())
     }
 
@@ -278,12 +289,13 @@ impl Leader {
             tracing::info!(epoch = %self.epoch, zxid = %local.store.state.zxid, "leading; serving");
             // Rule: a new leader gives every session its whole timeout, which outlasts any lease
             // that an earlier leader confirmed.
-            local
-                .store
-                .state
-                .sessions
-                .values()
-                .for_each(|session| self.timers.start(session.id, now + session.timeout()));
+            for session in local.store.state.sessions.values() {
+                if session.is_closing {
+                    self.closing.insert(session.id, Zxid(0));
+                } else {
+                    self.timers.start(session.id, now + session.timeout());
+                }
+            }
             local.clients.start_serving(&local.store.state);
         }
     }
@@ -316,8 +328,9 @@ impl Leader {
                 tracing::info!(%session, ?timeout, "expiring a session that was silent for its whole timeout");
                 local.expired_sessions += 1;
             }
-            self.propose(local, Txn::Close { session })?;
+            self.close(local, session)?;
         }
+        self.go_on_closing(local)?;
         if local.now >= self.next_reap {
             self.next_reap = local.now + local.config.timing.reap_interval;
             let due = local.store.state.tree.reapable(local.wall_ms).take(MAX_REAPS_AT_ONCE);
@@ -338,7 +351,7 @@ impl Leader {
 
     fn propose(&mut self, local: &mut Local, mut txn: Txn) -> Result<(), Transition> {
         match &mut txn {
-            Txn::Close { session } => self.timers.stop(*session),
+            Txn::Close { session } => return self.close(local, *session),
             // The client's lease will run from before this moment, so its timer restarts here.
             Txn::Attach(attach) => {
                 if let Some(session) =

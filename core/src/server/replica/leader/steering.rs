@@ -28,8 +28,8 @@ pub struct Handover {
     to: ServerId,
     gives_up_at: Duration,
     asker: Option<Asker>,
-    /// What followers have forwarded meanwhile. Their windows bound it.
-    pub held: Vec<Txn>,
+    /// What followers have forwarded meanwhile, and in which attempt. Their windows bound it.
+    pub held: Vec<(u64, Vec<Txn>)>,
 }
 
 impl Leader {
@@ -80,7 +80,7 @@ impl Leader {
         member.id == local.config.id
             || self.learner_of(member).is_some_and(|learner| {
                 learner.is_synced()
-                    && local.now < learner.last_heard + local.config.timing.failure_timeout
+                    && learner.is_alive(local.now, &local.config.timing)
                     && learner.acknowledged() >= local.store.members().zxid
             })
     }
@@ -151,7 +151,12 @@ impl Leader {
             if let Some(asker) = asker {
                 self.answer(local, asker, Some(decline(Code::NoMajority, reason)));
             }
-            held.into_iter().try_for_each(|txn| self.propose(local, txn))?;
+            for (attempt, txns) in held {
+                // Rule: nothing from an attempt is proposed after its end. The next sends it again.
+                if self.learners.values().any(|learner| learner.attempt == attempt) {
+                    txns.into_iter().try_for_each(|txn| self.propose(local, txn))?;
+                }
+            }
         }
         Ok(())
     }
