@@ -225,7 +225,7 @@ impl Store {
             ops.extend(self.unreserve(old).await?);
         }
         ops.push(access.create(&layout::release(scope, release.number), layout::encode(release)));
-        ops.extend(self.add_contents(access, scope, release, files).await?);
+        ops.extend(self.add_contents(access, old, release, files).await?);
         ops.extend(self.trim(&new).await?);
         if let Some(reservation) = reserve(access, &new) {
             ops.extend([reservation, Op::set_acl(&path, access.acl(&path))]);
@@ -252,16 +252,27 @@ impl Store {
     async fn add_contents(
         &self,
         access: &Access,
-        scope: &Scope,
+        old: &Environment,
         release: &Release,
         files: &Files,
     ) -> Result<Vec<Op>> {
+        let scope = &old.scope;
         let present = layout::names_under(&self.client, &layout::head(scope)).await?;
-        let mut contents: BTreeMap<_, _> = release.files.values().zip(files.values()).collect();
-        contents.retain(|digest, _| !present.contains(digest));
-        let create =
-            |(digest, stored): (&String, _)| access.create(&layout::content(scope, digest), stored);
-        Ok(contents.into_iter().map(create).collect())
+        let is_live = |digest| old.releases().any(|it| it.files.values().any(|it| it == digest));
+        let contents: BTreeMap<_, _> = release.files.values().zip(files.values()).collect();
+        let mut ops = Vec::new();
+        for (digest, stored) in contents {
+            let path = layout::content(scope, digest);
+            if present.contains(digest) {
+                if is_live(digest) || !access.guards(scope) {
+                    continue;
+                }
+                // Before it was protected, a publisher could put anything under this name.
+                ops.push(Op::delete(&path));
+            }
+            ops.push(access.create(&path, stored));
+        }
+        Ok(ops)
     }
 
     /// Drops the oldest release, and the content that only it had.

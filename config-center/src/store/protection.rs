@@ -163,7 +163,7 @@ pub(super) fn reserve(access: &Access, environment: &Environment) -> Option<Op> 
 /// Apollo's clients that spell a protected name in another case would turn to a new one so spelt.
 pub(super) fn check_case(access: &Access, scope: &Scope) -> Result<()> {
     let is_twin = |a: &str, b: &str| a != b && a.eq_ignore_ascii_case(b);
-    let twin = access.protected.iter().find(|it| {
+    let twin = access.guarded().into_iter().find(|it| {
         is_twin(it.app(), scope.app())
             || (it.app() == scope.app() && is_twin(it.env(), scope.env()))
     });

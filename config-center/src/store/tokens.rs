@@ -1,6 +1,6 @@
 //! Making and revoking tokens, and keeping the ACL of every node in step with them.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use zabra_core::limits::MAX_ACL_ENTRIES;
 use zabra_core::{Identity, Op, path};
 
@@ -168,12 +168,21 @@ impl Store {
             return Ok(());
         }
         self.match_statements(&access).await?;
-        let mut level = vec![layout::ROOT.to_owned()];
+        let (mut level, mut denial) = (vec![layout::ROOT.to_owned()], None);
         while !level.is_empty() {
             let visits = stream::iter(level).map(|path| self.visit(&access, path, is_locked_out));
-            level = visits.buffered(NODES_AT_ONCE).try_concat().await?;
+            let mut visits = visits.buffered(NODES_AT_ONCE);
+            level = Vec::new();
+            while let Some(children) = visits.next().await {
+                match children {
+                    // A token's holder can make a node that shuts admins out. That must not keep
+                    // the holder's rights on all the nodes after it.
+                    Err(error) if error.is_denied() => denial = denial.or(Some(error)),
+                    children => level.extend(children?),
+                }
+            }
         }
-        Ok(())
+        denial.map_or(Ok(()), Err)
     }
 
     /// Gives each token its directory. That of a revoked one goes, so that a later token of the

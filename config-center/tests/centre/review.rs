@@ -1,7 +1,7 @@
 use zabra_config::{
     Audience, Draft, Error, Keys, Kind, Proposal, Published, SHARED_FILE, Store, Terms,
 };
-use zabra_core::{Client, Op};
+use zabra_core::{Acl, Client, Op, Permissions};
 use zabra_testkit::{eventually, soon};
 
 use crate::support::{Centre, prod, rate, scope};
@@ -125,7 +125,9 @@ async fn every_way_to_change_what_instances_read_is_reviewed() {
     admin.protect(&scope("common/prod")).await.unwrap();
     approve(team.propose("shop/prod", sharing).await).await;
     team.propose("application/prod", Draft::new().put("zone", "us")).await;
-    assert!(refusal(admin.publish(&scope("shop/PROD"), &rate(1), &terms).await).contains("case"));
+    for twin in ["shop/PROD", "shop/Default"] {
+        assert!(refusal(admin.publish(&scope(twin), &rate(1), &terms).await).contains("case"));
+    }
     team.propose("common/default", Draft::new().put("zone", "us")).await;
     assert!(refusal(admin.unprotect(&scope("common/prod")).await).contains("shop/prod reads"));
     assert!(refusal(admin.delete("shop", None).await).contains("is protected"));
@@ -241,4 +243,27 @@ async fn environments_and_apps_are_deleted_whole() {
     assert_eq!(store.delete("shop", None).await.unwrap().len(), 2);
     assert_eq!(centre.client.children("/zabra/config/history").await.unwrap(), [""; 0]);
     assert!(refusal(store.delete("shop", None).await).contains("no such"));
+}
+
+#[tokio::test]
+async fn what_a_publisher_left_before_the_protection_gives_no_way_round_it() {
+    let team = Team::start().await;
+    let (admin, client) = (&team.centre.store, &team.anns_client);
+    let head = "/zabra/config/heads/shop/prod";
+    admin.unprotect(&prod()).await.unwrap();
+    let content = |release: &zabra_config::Release| {
+        format!("{head}/{}", release.files.values().next().unwrap())
+    };
+    let publish = async |value| team.ann.publish(&prod(), &rate(value), &Terms::new()).await;
+    let altered = content(&publish(2).await.unwrap().release);
+    let live = content(&publish(3).await.unwrap().release);
+    client.set(&altered, "rate = 666\n").await.unwrap();
+    let shut = "/zabra/config/heads/shop/closed";
+    let create = Op::create(shut, "").acl([Acl::anyone(Permissions::READ)]);
+    team.centre.client.multi([create]).await.unwrap();
+
+    assert!(refusal(admin.protect(&prod()).await).contains(shut));
+    assert!(matches!(client.set(&live, "x").await, Err(zabra_core::Error::Denied { .. })));
+    admin.approve(&prod(), proposed(publish(2).await).number, None).await.unwrap();
+    assert_eq!(client.get(&altered).await.unwrap().data, "rate = 2\n");
 }
