@@ -32,8 +32,9 @@ async fn fetch(url: &str, token: &str) -> (u16, String) {
 async fn it_outlasts_the_one_server_that_it_was_given() {
     let mut ensemble = Ensemble::start(3);
     let given = if ensemble.leader() == 1 { 2 } else { 1 };
-    ensemble.zabra(&["create", "/kept", "still here"]).ok();
-    let console = Console::start(&ensemble, &["--server", ensemble.address(given)]);
+    ensemble.zabra(&["create", "-p", "/team/kept", "still here"]).ok();
+    let server = format!("{}/team", ensemble.address(given));
+    let console = Console::start(&ensemble, &["--server", &server]);
     let metrics = fetch(&format!("http://{}/metrics", ensemble.admin_address(given)), "").await.1;
     for line in ["zabra_members 3", "zabra_voters 3", "zabra_members_changing 0"] {
         assert!(metrics.lines().any(|it| it == line), "{metrics}");

@@ -50,7 +50,8 @@ impl Serve {
 /// `given`, and the addresses at which the other members answer from here. The console keeps opening
 /// new clients, which could learn nothing once the one server that was given is gone.
 async fn with_other_members(transport: &dyn Transport, given: &str) -> String {
-    let mut addresses: Vec<_> = given.split(',').map(str::trim).collect();
+    let (servers, chroot) = given.split_at(given.find('/').unwrap_or(given.len()));
+    let mut addresses: Vec<_> = servers.split(',').map(str::trim).collect();
     let asked = addresses.iter().map(|address| Box::pin(status(transport, address)));
     let Ok(known) = select_ok(asked).await.map(|(known, _)| known) else { return given.to_owned() };
     let peers = |of: &Status| -> Vec<_> {
@@ -63,7 +64,7 @@ async fn with_other_members(transport: &dyn Transport, given: &str) -> String {
         // From here the address may lead to another ensemble.
         addresses.extend(answer.is_ok_and(|it| peers(&it) == peers(&known)).then_some(address));
     }
-    addresses.join(",")
+    addresses.join(",") + chroot
 }
 
 /// The service within `zabra dev`. It is the ensemble's superuser, so that it goes on working

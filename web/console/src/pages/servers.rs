@@ -9,6 +9,7 @@ use crate::screen::{Cell, Screen, Tone};
 
 pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
     let ask = |address| async move { status(transport, address).await.ok() };
+    let (addresses, _chroot) = addresses.split_once('/').unwrap_or((addresses, ""));
     let given: Vec<_> = addresses.split(',').map(str::trim).collect();
     let answers = join_all(given.iter().copied().map(ask)).await;
     let mut statuses: Vec<Status> = answers.into_iter().flatten().collect();
