@@ -107,6 +107,18 @@ def check_tls_and_description(stack: ExitStack) -> None:
     print("ok: the description is valid OpenAPI")
 
 
+def check_mounted_file() -> None:
+    """As in a container that was given one file. This needs a mount namespace."""
+    Path("mounted").mkdir()
+    for file in ["source", "mounted/application.properties"]:
+        Path(file).write_text("old")
+    script = 'mount --bind source "$1" && "$0" config sync shop/prod mounted --once'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, ZABRA, file]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    found = (done.returncode, "mount its folder" in done.stderr, Path("source").read_text())
+    expect("a mounted file is refused with the remedy", found, (1, True, "old"))
+
+
 def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("timed out"))
     signal.alarm(PATIENCE_SECONDS)
@@ -116,6 +128,7 @@ def main() -> None:
         start_ensemble(stack)
         check_clients(serve(stack), config("token", "create", "web", "read:shop/*"))
         check_tls_and_description(stack)
+        check_mounted_file()
 
 
 if __name__ == "__main__":

@@ -121,8 +121,10 @@ def the_oldest_kept_release_is_not_shown_as_all_new(zabra: Ensemble, browser: Br
         """const path = "api/v1/apps/aged/envs/prod/releases";
         const authorization = `Bearer ${arguments[0]}`;
         const headers = {authorization, "content-type": "application/json"};
-        for (let n = 1; n <= 101; n++)
-          await fetch(path, {method: "POST", headers, body: `{"files": {"a.txt": "${n}"}}`});""",
+        return (async () => {
+          for (let n = 1; n <= 101; n++)
+            await fetch(path, {method: "POST", headers, body: `{"files": {"a.txt": "${n}"}}`});
+        })();""",
         zabra.env["ZABRA_LOGIN"],
     )
     browser.go("#/apps/aged/prod/history")
