@@ -15,7 +15,7 @@ from urllib.error import HTTPError
 
 from cluster import NAMESPACE, Cluster
 from node import Node, Pod
-from support import DEPLOY, eventually, refusal, run, start
+from support import DEPLOY, eventually, logs_on_failure, refusal, run, start
 
 CHART = DEPLOY / "helm/zabra"
 UPGRADE = ["helm", "upgrade", "zabra", str(CHART), "--reuse-values", "--timeout=2m"]
@@ -194,17 +194,12 @@ def main() -> None:
     run("ip", "-batch", "-", input=network)
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/run")))
-        try:
-            release = Release(stack, directory, Path(sys.argv[1]).resolve())
-            for step in STEPS:
-                began = time.monotonic()
-                step(release)
-                print(f"ok in {time.monotonic() - began:.0f} s: {step.__name__}", flush=True)
-        except BaseException:
-            for log in sorted(directory.glob("*.log")):
-                print(f"--- {log.name}", *log.read_text().splitlines()[-20:], sep="\n")
-            print(run("kubectl", "get", "pods,statefulsets,jobs,endpointslices,events"))
-            raise
+        stack.enter_context(logs_on_failure(directory))
+        release = Release(stack, directory, Path(sys.argv[1]).resolve())
+        for step in STEPS:
+            began = time.monotonic()
+            step(release)
+            print(f"ok in {time.monotonic() - began:.0f} s: {step.__name__}", flush=True)
 
 
 if __name__ == "__main__":

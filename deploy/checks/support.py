@@ -2,8 +2,8 @@
 
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,3 +45,13 @@ def start(stack: ExitStack, log: Path, *command: str | Path, **options: Any) -> 
     stack.callback(process.wait)
     stack.callback(process.kill)
     return process
+
+
+@contextmanager
+def logs_on_failure(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for log in sorted(directory.glob("*.log")):
+            print(f"--- {log.name}", *log.read_text().splitlines()[-20:], sep="\n")
+        raise
