@@ -10,7 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
-use zabra_core::{ConnectionState, Identity};
+use zabra_core::{ConnectionState, Identity, SessionInfo};
 
 use super::failure::Failure;
 use super::{LOCKED_OUT, Shared};
@@ -51,6 +51,21 @@ impl Caller {
     /// read exactly the nodes that the token may.
     pub fn login(&self) -> Option<(&str, &str)> {
         self.text.as_ref()?.split_once(':')
+    }
+
+    /// The ensemble's sessions, asked for with the service's own login. `None` unless the caller
+    /// is an admin.
+    ///
+    /// # Errors
+    /// [`Denied`](zabra_core::Error::Denied) if the ensemble has a superuser, and the service is not it.
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn sessions(&self) -> Option<zabra_core::Result<Vec<SessionInfo>>> {
+        match self.is_admin() {
+            true => Some(self.shared.client.admin().sessions().await),
+            false => None,
+        }
     }
 
     pub(super) fn require(&self, right: Right, scope: &Scope) -> Result<(), Failure> {

@@ -10,21 +10,22 @@ const SILENCE_MILLIS = 3500;
 /** Data is old after this long, even if the ensemble answers. */
 const MAX_AGE_MILLIS = 15_000;
 
-/** Asks the service, each second, whether it reaches a majority. */
+/** Asks the service, each second, whether it reaches a majority, and whether space runs out. */
 class Pulse {
   heardAt = Date.now();
   problem = null;
+  warning = null;
 
   async run(signal) {
     while (!signal.aborted) {
       try {
         if (!document.hidden) {
-          await api.get(
+          const { warning } = await api.get(
             ["ping"],
             null,
             AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MILLIS)]),
           );
-          [this.heardAt, this.problem] = [Date.now(), null];
+          [this.heardAt, this.problem, this.warning] = [Date.now(), null, warning];
         }
       } catch (error) {
         this.problem = error.message;
@@ -45,9 +46,10 @@ class Pulse {
  */
 export async function show(outlet, signal, open) {
   const [freshness, failure] = [h("div.freshness", { role: "status" }), h("div")];
+  const space = h("div.space", { role: "status" });
   // Each view has an element of its own, so one that finishes late draws on nothing visible.
   const main = h("div.stack", { hidden: true });
-  outlet.replaceChildren(freshness, failure, main);
+  outlet.replaceChildren(freshness, space, failure, main);
   const pulse = new Pulse();
   let [readAt, problem, outageAt] = [0, null, 0];
   let nap = new AbortController();
@@ -60,6 +62,7 @@ export async function show(outlet, signal, open) {
     const what = readAt ? `This was read ${describe(age)} ago, and may be out of date.` : "";
     const content = cause && notice("warning", h("b", "Not live. "), what, h("div", cause));
     fill(freshness, content || (!main.hidden && badge("live", "good")));
+    fill(space, !pulse.outage && pulse.warning && notice("warning", withCode(pulse.warning)));
     freshness.classList.toggle("stale", Boolean(cause));
   };
   const ticks = setInterval(tell, TICK_MILLIS);
@@ -92,6 +95,8 @@ export async function show(outlet, signal, open) {
     await pause(rest, AbortSignal.any([signal, nap.signal]));
   }
 }
+
+const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
 function describe(millis) {
   const seconds = Math.round(millis / 1000);

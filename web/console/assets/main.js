@@ -11,7 +11,7 @@ import { screenView } from "./screen.js";
 
 const RETRY_MILLIS = 1000;
 const THEME = "zabra-theme";
-const PAGES = ["Servers", "Tree", "Services", "Locks", "Queues"];
+const PAGES = ["Servers", "Sessions", "Tree", "Services", "Locks", "Queues"];
 const root = document.documentElement;
 const brand = () =>
   h(

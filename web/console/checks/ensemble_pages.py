@@ -1,5 +1,7 @@
 """The pages about the ensemble, and what every page says in an outage."""
 
+import socket
+
 from selenium.webdriver.common.keys import Keys
 from stage import Browser, Ensemble, frozen
 
@@ -31,8 +33,20 @@ def the_tree_is_paged_filtered_and_shown_as_it_is(zabra: Ensemble, browser: Brow
 def locks_name_their_holders_and_trouble_comes_first(zabra: Ensemble, browser: Browser) -> None:
     holder = zabra.start("lock", "/wide/lock", "--", "sleep", "600")
     browser.go("#/pages/locks?subject=/wide")
-    browser.sees("holds", str(holder.pid), "sleep", within="tr")
-    zabra.run("create", "/zabra/queue/ bad")
+    host = socket.gethostname()
+    browser.sees("holds", host, str(holder.pid), "sleep", within="tr")
+    waiter = zabra.start("lock", "/wide/lock", "--", "true")
+    browser.sees("waits", host, str(waiter.pid), "true", within="tr")
+    candidates = {}
+    for value, state in [("first:80", "holds"), ("second:80", "waits")]:
+        candidates[value] = zabra.start(
+            "elect", "/wide/boss", "--value", value, "--", "sleep", "600"
+        )
+        browser.sees(state, str(candidates[value].pid), value, within="tr")
+    candidates["first:80"].terminate()
+    browser.sees("holds", "second:80", within="tr")
+    browser.sees("is the master")
+    zabra.run("create", "-p", "/zabra/queue/ bad")
     zabra.run("queue", "put", "zzz", "the message")
     zabra.start("queue", "work", "zzz", "--max-attempts", "1", "--", "false")
     browser.go("#/pages/queues")

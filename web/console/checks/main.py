@@ -10,6 +10,7 @@ from pathlib import Path
 
 import editing
 import ensemble_pages
+import operating
 import publishing
 import team
 from stage import Browser, Ensemble
@@ -20,7 +21,9 @@ def main() -> None:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         zabra, browser = Ensemble(stack, Path(binary), directory), Browser(stack, name, int(width))
-        for step in publishing.STEPS + editing.STEPS + team.STEPS + ensemble_pages.STEPS:
+        zabra.start_dev()
+        parts = [publishing, editing, team, ensemble_pages, operating]
+        for step in [step for part in parts for step in part.STEPS]:
             try:
                 step(zabra, browser)
             except Exception:

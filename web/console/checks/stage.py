@@ -86,15 +86,19 @@ def program(name: str) -> str:
 
 
 class Ensemble:
-    """`zabra dev`, and commands aimed at it."""
+    """Three servers on consecutive ports, and commands aimed at them."""
 
     def __init__(self, stack: ExitStack, binary: Path, directory: Path) -> None:
         self.stack, self.binary, self.directory = stack, binary.resolve(), directory
-        port = free_ports(3)
+        self.port = port = free_ports(8)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("ZABRA_")}
         self.env["ZABRA_SERVER"] = ",".join(f"127.0.0.1:{port + n}" for n in range(3))
         self.env["ZABRA_CONNECT_TIMEOUT"] = f"{PATIENCE}s"
-        self.url, self.servers = self.serve("dev", "--port", str(port), "--data", "data", "--http")
+
+    def start_dev(self) -> None:
+        self.url, self.servers = self.serve(
+            "dev", "--port", str(self.port), "--data", "data", "--http"
+        )
         self.service = self.servers
         self.env["ZABRA_CONFIG_KEY_FILE"] = "data/config.key"
 

@@ -168,9 +168,19 @@ impl Cell {
         Self { tone: Some(tone), ..Self::text(text) }
     }
 
+    pub fn words(&self) -> &str {
+        &self.text
+    }
+
     /// Makes it a link to what `page` shows of `subject`.
     pub fn link(self, page: &'static str, subject: impl Into<String>) -> Self {
         let place = Place { subject: subject.into(), ..Place::default() };
+        Self { link: Some(Link { page, place }), ..self }
+    }
+
+    /// Makes it a link to the rows of `page` that have its text.
+    pub fn search(self, page: &'static str) -> Self {
+        let place = Place { filter: self.text.clone(), ..Place::default() };
         Self { link: Some(Link { page, place }), ..self }
     }
 }

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::Token;
 use crate::service::failure::{Body, Failure, Params, Reply, Segments};
@@ -29,8 +30,15 @@ pub async fn whoami(State(shared): State<Arc<Shared>>, caller: Caller) -> Reply 
 
 /// Unlike `/health`, this hears from a majority each time, so it notices a frozen ensemble at once.
 pub async fn ping(State(shared): State<Arc<Shared>>, _: Caller) -> Reply {
-    match tokio::time::timeout(PING_TIMEOUT, shared.client.sync()).await {
-        Ok(Ok(())) => Ok(zabra_http::healthy()),
+    let (admin, synced) = (shared.client.admin(), shared.client.sync());
+    match tokio::join!(timeout(PING_TIMEOUT, synced), timeout(PING_TIMEOUT, admin.status())) {
+        (Ok(Ok(())), status) => {
+            // A server of the first release cannot be asked this.
+            let warning = status.ok().and_then(|status| status.ok()?.room_warning());
+            let mut body = zabra_http::healthy();
+            body["warning"] = warning.into();
+            Ok(body)
+        }
         _ => {
             Err(Failure::unavailable("The service reaches no majority of the ensemble's servers."))
         }

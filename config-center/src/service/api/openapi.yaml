@@ -35,7 +35,7 @@ paths:
       operationId: ping
       summary: Whether a majority of the ensemble answers within two seconds. 503 if not.
       responses:
-        "200": {description: It does.}
+        "200": {description: "It does. `warning` is null, or says that the ensemble is filling up or full."}
         default: *failure
   /apps:
     get:

@@ -40,6 +40,11 @@ pub async fn show(reader: &Reader, place: &Place) -> Result<Screen> {
             }
         }
     }
+    if is_any_shown {
+        screen = screen.note([Cell::text(
+            "In an election, whoever holds is the master, and the label is the value it published.",
+        )]);
+    }
     unsearched.sort_unstable();
     unsearched.dedup();
     let advice = "Locks, semaphores and elections show here while someone holds one.";
@@ -64,6 +69,6 @@ fn row(contender: &Contender) -> Vec<Cell> {
         contender.process.as_ref().map(Cell::text).unwrap_or_default(),
         Cell::text(excerpt(&contender.label, MAX_LABEL_BYTES)),
         Cell::text(contender.mode),
-        contender.session.map(Cell::code).unwrap_or_default(),
+        contender.session.map(|id| Cell::code(id).search("sessions")).unwrap_or_default(),
     ]
 }

@@ -4,6 +4,7 @@ mod locks;
 mod queues;
 mod servers;
 mod services;
+mod sessions;
 mod tree;
 
 use std::sync::Arc;
@@ -48,6 +49,9 @@ async fn show(
 ) -> Reply<Json<Screen>> {
     if page == "servers" {
         return Ok(Json(servers::show(&*ensemble.transport, &ensemble.servers).await));
+    }
+    if page == "sessions" {
+        return sessions::show(&caller, &place).await.map(Json).map_err(failure);
     }
     let reader = ensemble.readers.of(&caller).await.map_err(failure)?;
     let screen = match page.as_str() {

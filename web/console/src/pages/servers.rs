@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use zabra_core::client::status;
 use zabra_core::transport::Transport;
-use zabra_core::{Member, Role, Status};
+use zabra_core::{Member, Role, Room, Status};
 
 use crate::screen::{Cell, Screen, Tone};
 
@@ -22,12 +22,14 @@ pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
     let members = newest_members(&statuses);
     let serving = || statuses.iter().filter(|status| status.is_serving);
     let leader = serving().filter(|status| status.role == Role::Leading).max_by_key(|it| it.epoch);
-    let screen = match leader.or(serving().next()) {
+    let best = leader.or(serving().next());
+    let is_unfinished = statuses.iter().any(Status::is_upgrade_unfinished);
+    let screen = match best {
         Some(best) => Screen::new("Servers").facts([
             ("Serving", Cell::text(format!("{} of {}", serving().count(), members.len()))),
             (
                 "Version",
-                match best.is_upgrade_unfinished() {
+                match is_unfinished {
                     true => {
                         Cell::badge(format!("{}, upgrade unfinished", best.version), Tone::Warning)
                     }
@@ -36,8 +38,8 @@ pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
             ),
             ("Epoch", Cell::text(best.epoch)),
             ("Nodes", Cell::text(best.nodes)),
-            ("Bytes of data", Cell::text(best.data_bytes)),
-            ("Sessions", Cell::text(best.sessions)),
+            ("Space used", space(best)),
+            ("Sessions", Cell::text(best.sessions).link("sessions", "")),
         ]),
         None => {
             let advice = "A majority of the voters must run and reach each other.";
@@ -49,13 +51,30 @@ pub async fn show(transport: &dyn Transport, addresses: &str) -> Screen {
         "Address",
         "Membership",
         "Role",
+        "Supports",
         "Lag in writes",
         "Last write",
         "Clients",
         "Watches",
     ];
     let status_of = |member: &Member| statuses.iter().find(|status| status.id == member.id);
-    screen.table("", columns, members.iter().map(|member| row(member, status_of(member), leader)))
+    let rows = members.iter().map(|member| row(member, status_of(member), leader));
+    let screen = screen.table("", columns, rows);
+    if !is_unfinished || best.is_none() {
+        return screen;
+    }
+    let advice = "Once every member runs the new release, and you will not go back:";
+    screen.note([Cell::text(advice), Cell::code("zabra upgrade finish")])
+}
+
+fn space(status: &Status) -> Cell {
+    let Some(fullness) = status.fullness() else { return Cell::text("unknown") };
+    let percent = format!("{}%", (fullness * 100.0).floor());
+    match status.room() {
+        Room::Ample => Cell::text(percent),
+        Room::Filling => Cell::badge(percent, Tone::Warning),
+        _ => Cell::badge(percent, Tone::Bad),
+    }
 }
 
 /// A server that lags, or was removed, has an older list.
@@ -77,6 +96,7 @@ fn row(member: &Member, status: Option<&Status>, leader: Option<&Status>) -> Vec
             let lag = leader.and_then(|leader| lag(status, leader));
             [
                 Cell::badge(status.role, tone),
+                Cell::text(format!("version {}", status.supports)),
                 lag.map_or_else(|| Cell::text("unknown"), Cell::text),
                 Cell::code(status.zxid),
                 Cell::text(status.connections),
