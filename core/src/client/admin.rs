@@ -138,7 +138,7 @@ impl Admin {
         Ok(status)
     }
 
-    pub(super) fn order(&self, order: Order) -> Pending<Status> {
+    fn order(&self, order: Order) -> Pending<Status> {
         self.submit(order, |reply| match reply {
             Reply::Status(status) => Some(*status),
             _ => None,

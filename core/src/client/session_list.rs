@@ -1,9 +1,14 @@
 //! Who is connected, and ending a session.
 
+use std::time::Duration;
+
 use super::admin::Admin;
 use super::handle::Client;
 use crate::protocol::{MAX_PAGE_SESSIONS, Order, Report};
 use crate::{Error, Process, Result, SessionId, SessionInfo};
+
+/// A close is asked for again this often. One long order would hold up the client's other calls.
+const CLOSE_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Client {
     /// The process behind each of `sessions`, on whichever server. Anyone may ask.
@@ -56,7 +61,14 @@ impl Admin {
             let reason = format!("there is no session {id}; see `zabra session list`");
             return Err(Error::Declined { reason });
         }
-        self.order(Order::CloseSession { id }).await.map(drop)
+        let has_ended = |report| match report {
+            Report::HasEnded(has_ended) => Some(has_ended),
+            _ => None,
+        };
+        while !self.ask(Order::CloseSession { id }, has_ended).await? {
+            tokio::time::sleep(CLOSE_INTERVAL).await;
+        }
+        Ok(())
     }
 
     async fn sessions_after(

@@ -36,7 +36,7 @@ pub enum Order {
     NameSessions {
         sessions: Vec<SessionId>,
     },
-    /// Answered once the session has ended, which it may have already.
+    /// Begins to end the session; [`Report::HasEnded`]. A new leader must be told again.
     CloseSession {
         id: SessionId,
     },
@@ -46,12 +46,13 @@ pub enum Order {
     },
 }
 
-/// The leader's answer to an order that only asks.
+/// The leader's answer to an order about sessions or quotas.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     Sessions { sessions: Vec<SessionInfo>, more_after: Option<SessionId> },
     Processes(Vec<Option<Process>>),
     Quotas(Vec<Quota>),
+    HasEnded(bool),
 }
 
 /// The sessions whose last connection was to one server.

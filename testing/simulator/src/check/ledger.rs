@@ -309,6 +309,7 @@ impl Ledger {
     fn close(&mut self, id: SessionId, now: Micros, reach: &mut Reach) {
         let session = self.session(id);
         if !std::mem::replace(&mut session.is_closed, true) {
+            reach.note_if(session.is_condemned, Path::Evicted);
             reach.note(if session.is_released { Path::Closed } else { Path::Expired });
             assert!(
                 session.is_released || session.lease_ends <= now,

@@ -292,7 +292,7 @@ impl World {
             Fault::StallClient => self.stall_client(client, coin, time),
             Fault::PauseClient => self.pause_client(client, 2 * time),
             Fault::IsolateClient => self.isolate_client(client, 2 * time),
-            Fault::CloseSession if coin && client > 0 && self.can_evict() => self.evict(client),
+            Fault::CloseSession if coin && client > 0 && self.can_order() => self.evict(client),
             Fault::CloseSession => self.close_session(client),
             Fault::Swap => {
                 let goes_back = !self.servers[server].is_first_release()
@@ -398,12 +398,6 @@ impl World {
     fn can_order(&self) -> bool {
         let workload = &self.clients[0].workload;
         !workload.is_closing && workload.unanswered <= MAX_UNANSWERED
-    }
-
-    /// Each new leader restarts every session's timer, so where epochs soon run out of zxids the
-    /// order would hold up its client for ever.
-    fn can_evict(&self) -> bool {
-        self.can_order() && self.shape.first_counter == 1
     }
 
     /// Data can be repaired only from a majority of the others.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zabra_core::protocol::{MemberEdit, MemberFields, Order, Reply, Request};
+use zabra_core::protocol::{MemberEdit, MemberFields, Order, Reply, Report, Request};
 use zabra_core::server::MemberConfig;
 use zabra_core::server::replica::{Halt, Input};
 use zabra_core::server::state::members::{MemberRecord, Members};
@@ -148,7 +148,7 @@ impl World {
     }
 
     pub(super) fn order_answered(&mut self, order: &Order, reply: &Reply) {
-        let is_done = matches!(reply, Reply::Status(_));
+        let is_done = matches!(reply, Reply::Status(_) | Reply::Report(_));
         match (order, reply) {
             (Order::EditMembers { token, .. }, _) => {
                 self.operator.open_edits -= 1;
@@ -158,9 +158,8 @@ impl World {
             (Order::FinishUpgrade, Reply::Status(status)) => {
                 assert_eq!(status.version, Version::NEWEST, "the upgrade is not finished")
             }
-            (Order::CloseSession { id }, Reply::Status(_)) => {
+            (Order::CloseSession { id }, Reply::Report(it)) if **it == Report::HasEnded(true) => {
                 assert!(self.ledger.is_closed(*id), "session {id} is open, but was called closed");
-                self.reach.note(Path::Evicted);
             }
             (Order::Lead { id, .. }, Reply::Status(status)) => {
                 assert_eq!(status.id, *id, "another server leads");

@@ -247,6 +247,7 @@ pub fn weight_of_part(part: &Part) -> usize {
 fn weight_of_report(report: &Report) -> usize {
     match report {
         Report::Sessions { sessions, .. } => sessions.len() * 8 * ITEM_BYTES,
+        Report::HasEnded(_) => 0,
         Report::Processes(processes) => processes.len() * 4 * ITEM_BYTES,
         Report::Quotas(quotas) => quotas.iter().map(|quota| ITEM_BYTES + quota.path.len()).sum(),
     }

@@ -4,9 +4,9 @@
 //! trust its lease. So the client is cut off at once, and the timer is left to run out.
 
 use super::Leader;
-use super::orders::{Asker, MAX_WAITING_ORDERS};
+use super::orders::Asker;
 use crate::SessionId;
-use crate::protocol::{Code, Reply};
+use crate::protocol::{Reply, Report};
 use crate::server::replica::Transition;
 use crate::server::replica::local::Local;
 use crate::server::state::entry::{Attach, Txn};
@@ -18,12 +18,11 @@ impl Leader {
         asker: Asker,
         id: SessionId,
     ) -> Result<(), Transition> {
-        if self.evictions.len() >= MAX_WAITING_ORDERS {
-            self.answer(local, asker, Some(Reply::Refused { code: Code::Overloaded, step: 0 }));
-            return Ok(());
-        }
-        self.evictions.push((asker, id));
-        let Some(session) = local.store.state.sessions.get(&id).cloned() else { return Ok(()) };
+        let state = &local.store.state;
+        let session = state.sessions.get(&id).cloned();
+        let report = Reply::Report(Box::new(Report::HasEnded(session.is_none())));
+        self.orders.answer_after(asker, state.zxid, Some(report));
+        let Some(session) = session else { return Ok(()) };
         if !self.timers.freeze(id) {
             return Ok(());
         }
@@ -40,14 +39,5 @@ impl Leader {
             is_native: session.is_native,
         };
         self.append(local, Txn::Attach(attach))
-    }
-
-    /// Answers the orders whose sessions have ended.
-    pub(super) fn end_evictions(&mut self, local: &Local) {
-        let state = &local.store.state;
-        let has_ended = |(_, id): &mut (Asker, SessionId)| !state.sessions.contains_key(id);
-        for (asker, _) in self.evictions.extract_if(.., has_ended) {
-            self.orders.answer_after(asker, state.zxid);
-        }
     }
 }

@@ -57,8 +57,6 @@ pub struct Leader {
     closing: BTreeMap<SessionId, Zxid>,
     orders: Orders,
     censuses: Censuses,
-    /// Who waits for which session to end.
-    evictions: Vec<(Asker, SessionId)>,
     stopwatch: Stopwatch,
     handover: Option<Handover>,
     /// A leader that is to lose its vote hands over no sooner than this.
@@ -85,7 +83,6 @@ impl Leader {
             closing: BTreeMap::new(),
             orders: Orders::default(),
             censuses: Censuses::default(),
-            evictions: Vec::new(),
             stopwatch: Stopwatch::default(),
             handover: None,
             steps_aside_at: local.now,
@@ -217,7 +214,6 @@ impl Leader {
         }
         self.feed_learners(local);
         self.end_censuses(local);
-        self.end_evictions(local);
         self.send_answers(local);
         self.shed_laggards(local);
         Ok(())

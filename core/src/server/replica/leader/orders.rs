@@ -15,7 +15,7 @@ use crate::server::state::members::MemberRecord;
 use crate::server::state::tree::CONFIG_NODE;
 use crate::{Epoch, Quota, ServerId, Zxid};
 
-pub const MAX_WAITING_ORDERS: usize = 64;
+const MAX_WAITING_ORDERS: usize = 64;
 /// A page of quotas, each taken at its path and this much more, holds about a mebibyte.
 const QUOTA_BYTES: usize = 128;
 const PAGE_BYTES: usize = 1 << 20;
@@ -46,9 +46,9 @@ pub struct Orders {
 }
 
 impl Orders {
-    /// Reports success once the asker's server has applied `zxid`.
-    pub fn answer_after(&mut self, asker: Asker, zxid: Zxid) {
-        self.answers.push((asker, zxid, None));
+    /// Answers once the asker's server has applied `zxid`.
+    pub fn answer_after(&mut self, asker: Asker, zxid: Zxid, reply: Option<Reply>) {
+        self.answers.push((asker, zxid, reply));
     }
 }
 
@@ -56,7 +56,7 @@ impl Leader {
     pub(super) fn receive_order(&mut self, local: &mut Local, asker: Asker, order: Order) {
         let state = &local.store.state;
         match order {
-            Order::Describe => self.orders.answer_after(asker, state.zxid),
+            Order::Describe => self.orders.answer_after(asker, state.zxid, None),
             Order::ListSessions { after } => {
                 let page = state.sessions.range((Excluded(after), Unbounded));
                 let sessions = page.map(|(id, _)| *id).take(MAX_PAGE_SESSIONS).collect();
