@@ -16,7 +16,7 @@ from zk_cluster import HOST, CheckError, Cluster, Server
 EXCLUDED = {
     "TestSSLClient": "it needs kazoo's own launcher; secure_clients.py tests TLS",
     "test_add_remove_observer": "zabra checks the right to reconfigure before the version",
-    "TestReadOnlyMode": "there is no read-only mode",
+    "TestReadOnlyMode": "it sleeps for 15 s; elections.py tests that mode",
 }
 EXPECTED_TESTS = 231
 own_ports: set[int] = set()

@@ -67,6 +67,9 @@ pub struct ZooKeeper {
     /// Let whoever may write /zookeeper/config change the members [default: false]
     #[arg(long, env = "ZABRA_RECONFIG", value_name = "BOOL", value_parser = switch)]
     reconfig: Option<bool>,
+    /// Without a majority, let the clients that ask for it read [default: false]
+    #[arg(long, env = "ZABRA_READ_ONLY_MODE", value_name = "BOOL", value_parser = switch)]
+    read_only_mode: Option<bool>,
     /// The four-letter words to answer besides srvr, or * for all
     #[arg(long, env = "ZABRA_FOUR_LETTER_WORDS", value_name = "WORD,...", value_delimiter = ',')]
     four_letter_words: Option<Vec<String>>,
@@ -119,6 +122,7 @@ impl ZooKeeper {
             "`max_packet_bytes` is out of range; give up to 16MiB, or leave it out"
         );
         config.allows_reconfig = self.reconfig.unwrap_or(config.allows_reconfig);
+        config.allows_read_only = self.read_only_mode.unwrap_or(config.allows_read_only);
         config.whitelist = self.four_letter_words.map_or(config.whitelist, Whitelist::of);
         if let Some(schemes) = self.require_login {
             config.required_logins = schemes.into_iter().map(|scheme| scheme.0).collect();

@@ -35,6 +35,10 @@ impl Server {
         Self { process, port, home }
     }
 
+    fn restart(&mut self) {
+        self.process = zabra(&["server", "--config", "zoo.cfg"]).current_dir(&self.home).start();
+    }
+
     fn alone(settings: &str) -> Self {
         let server = Self::start(1, settings);
         server.wait_for("srvr", "Mode: standalone\n");
@@ -151,6 +155,39 @@ fn zoo_cfg_starts_an_ensemble_that_serves_only_with_a_majority() {
 }
 
 #[test]
+fn without_a_majority_only_those_who_ask_may_read_and_only_where_it_is_allowed() {
+    const NOT_READ_ONLY: i32 = -119;
+    let peers = free_ports(5);
+    let line = |id: u16| format!("server.{id}=127.0.0.1:{}:1\n", peers + id - 1);
+    let settings = [1, 2, 3, 4, 5].map(line).concat();
+    let allowing = Server::start(1, &format!("{settings}readonlymode.enabled=true"));
+    allowing.wait_for("isro", "null");
+    let [other, mut lost] = [2, 3].map(|id| Server::start(id, &settings));
+    let created = || Session::open(allowing.port, 60_000).call(&create(1, "/a", b"", 0));
+    eventually("a write", created);
+    lost.process.kill();
+    allowing.wait_for("srvr", "Mode: read-only\n");
+    other.wait_for("srvr", "not currently serving");
+    assert_eq!(ask(allowing.port, "isro").unwrap(), "ro");
+
+    let greet = |server: &Server, asks: bool| {
+        let mut stream = connect(server.port).unwrap();
+        let hello =
+            packet(|out| _ = out.int(0).long(0).int(60_000).long(0).buffer(None).bool(asks));
+        stream.write_all(&hello).unwrap();
+        assert_eq!(receive(&mut stream)?.last(), Some(&1), "it is told of the mode");
+        Some(Session { stream, id: 0, password: Vec::new(), timeout_ms: 0 })
+    };
+    assert!(greet(&allowing, false).is_none() && greet(&other, true).is_none());
+    let mut reader = eventually("a reader", || greet(&allowing, true));
+    assert_eq!(reader.call(&get(1, "/a")), Some(0));
+    assert_eq!(reader.call(&create(2, "/b", b"", 0)), Some(NOT_READ_ONLY));
+    lost.restart();
+    assert_eq!(reader.stream.read(&mut [0]).unwrap(), 0);
+    allowing.wait_for("isro", "rw");
+}
+
+#[test]
 fn a_zoo_cfg_that_cannot_be_honoured_stops_the_start() {
     for (settings, cause) in [
         ("secureClientPort=2281", "line 4: `secureClientPort` needs `ssl.keyStore.location`"),
@@ -259,11 +296,11 @@ fn version_2_takes_padded_addresses_long_paths_and_large_values() {
 
     let mut third = Server::start(3, &settings);
     eventually("version 2", || session.call(&requests[0]).filter(|error| *error == 0));
-    drop(third.process);
+    third.process.kill();
     for request in requests[1..].iter().chain([&create(5, "/padded/child", b"", 0)]) {
         assert_eq!(session.call(request), Some(0));
     }
-    third.process = zabra(&["server", "--config", "zoo.cfg"]).current_dir(&third.home).start();
+    third.restart();
     let mut reader = Session::open(third.port, 60_000);
     for path in ["/padded", &long, "/largest"] {
         assert_eq!(reader.call(&get(1, path)), Some(0));

@@ -84,7 +84,7 @@ async fn answer(command: &str, report: &Report<'_>) -> Facts {
             let (data, log) = report.sizes().await;
             facts! { "datadir_size": data, "logdir_size": log }
         }
-        "is_read_only" => facts! { "read_only": false },
+        "is_read_only" => facts! { "read_only": report.is_read_only() },
         "leader" => {
             let leader = status.members.iter().find(|member| Some(member.id) == status.leader);
             let address = leader.and_then(|leader| leader.peer_address.as_deref());
@@ -116,7 +116,7 @@ async fn answer(command: &str, report: &Report<'_>) -> Facts {
             "last_zxid": status.zxid.to_string(),
             "zab_epoch": status.zxid.epoch().0,
             "zab_counter": status.zxid.counter(),
-            "zabstate": "broadcast",
+            "zabstate": report.stage(),
         },
         _ => Vec::new(),
     }
@@ -164,7 +164,7 @@ async fn statistics(report: &Report<'_>) -> Facts {
     });
     facts! {
         "version": VERSION,
-        "read_only": false,
+        "read_only": report.is_read_only(),
         "server_stats": statistics,
         "node_count": report.status.nodes,
     }

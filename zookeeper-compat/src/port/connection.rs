@@ -87,7 +87,8 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
         }
     };
     let address = guest.address.ip();
-    let dialect = Dialect::ZooKeeper { seen: connect.seen, accepts_read_only: false };
+    let accepts_read_only = port.config.allows_read_only && connect.read_only == Some(true);
+    let dialect = Dialect::ZooKeeper { seen: connect.seen, accepts_read_only };
     let attached = match connect.hello.clone() {
         Some(hello) => {
             port.server.attach(Caller { address, certified_name: None, dialect }, hello).await

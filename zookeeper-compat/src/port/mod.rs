@@ -43,6 +43,8 @@ pub struct PortConfig {
     pub membership: String,
     /// Whether clients may change the members.
     pub allows_reconfig: bool,
+    /// Whether clients that ask for it may read while there is no majority.
+    pub allows_read_only: bool,
     /// Whether clients may do without TLS.
     pub allows_plain_text: bool,
     /// A further address, which takes only TLS.
@@ -70,6 +72,7 @@ impl Default for PortConfig {
             tick: Duration::from_secs(3),
             membership: String::new(),
             allows_reconfig: false,
+            allows_read_only: false,
             allows_plain_text: true,
             secure_listen: None,
             sasl: SaslConfig::default(),

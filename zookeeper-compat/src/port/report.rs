@@ -57,13 +57,25 @@ pub(super) struct Report<'a> {
 impl<'a> Report<'a> {
     /// `None` while the server serves nobody.
     pub async fn new(port: &'a Port) -> Option<Self> {
-        let status = port.server.status().await.filter(|status| status.is_serving)?;
+        let status = port.server.status().await.filter(|status| {
+            status.is_serving || port.config.allows_read_only && status.zxid.0 > 0
+        })?;
         let (connections, traffic) = port.census.survey();
         Some(Self { port, status, connections, traffic })
     }
 
+    pub fn is_read_only(&self) -> bool {
+        !self.status.is_serving
+    }
+
+    /// As `mntr` and the AdminServer name the stage of the protocol.
+    pub fn stage(&self) -> &'static str {
+        if self.is_read_only() { "election" } else { "broadcast" }
+    }
+
     pub fn mode(&self) -> &'static str {
         match self.status.role {
+            _ if self.is_read_only() => "read-only",
             Role::Leading if self.status.members.len() == 1 => "standalone",
             Role::Leading => "leader",
             Role::Observing => "observer",
@@ -109,7 +121,7 @@ impl<'a> Report<'a> {
         };
         metrics.extend(descriptors().unwrap_or_default());
         if self.mode() != "standalone" {
-            metrics.push(("peer_state", json!(format!("{} - broadcast", status.role))));
+            metrics.push(("peer_state", json!(format!("{} - {}", status.role, self.stage()))));
         }
         if self.mode() == "leader" {
             let others = status.members.iter().filter(|member| member.id != status.id);

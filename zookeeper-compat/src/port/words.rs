@@ -48,14 +48,16 @@ impl Word {
 
     pub async fn answer(self, port: &Port) -> String {
         let Self(word) = self;
-        if !port.config.whitelist.allows(self) {
+        // Read-only clients ask it to find a server that takes writes.
+        let is_needed = word == "isro" && port.config.allows_read_only;
+        if !is_needed && !port.config.whitelist.allows(self) {
             return format!("{word} is not executed because it is not in the whitelist.\n");
         }
         match (word, Report::new(port).await) {
             ("ruok", _) => "imok".into(),
             ("envi", _) => format!("Environment:\n{}", lines("", &environment(), "=")),
             ("isro", None) => "null".into(),
-            ("isro", Some(_)) => "rw".into(),
+            ("isro", Some(report)) => if report.is_read_only() { "ro" } else { "rw" }.into(),
             (_, None) => format!("{NOT_SERVING}\n"),
             ("srvr", Some(report)) => summary(&report, ""),
             ("stat", Some(report)) => {
@@ -184,7 +186,9 @@ fn summary(report: &Report<'_>, clients: &str) -> String {
         "Mode": report.mode(),
         "Node count": report.status.nodes,
     };
-    format!("Zookeeper version: {VERSION}\n{clients}{}", lines("", &facts, ": "))
+    let notice =
+        if report.is_read_only() { "READ-ONLY mode; serving only read-only clients\n" } else { "" };
+    format!("Zookeeper version: {VERSION}\n{notice}{clients}{}", lines("", &facts, ": "))
 }
 
 fn connections(report: &Report<'_>) -> String {

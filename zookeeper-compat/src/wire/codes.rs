@@ -93,6 +93,8 @@ pub enum Fault {
     InvalidAcl = -114,
     /// The login was not accepted.
     AuthFailed = -115,
+    /// The server has no majority, and only reads.
+    NotReadOnly = -119,
     /// There is no such watch.
     NoWatcher = -121,
     /// The settings, or the ensemble's version, allow no `reconfig`.
@@ -116,6 +118,7 @@ impl From<Code> for Fault {
             Code::Denied => Self::NoAuth,
             Code::BadAcl | Code::NeedsUpgrade => Self::InvalidAcl,
             Code::BadPath | Code::BadTtl | Code::TooLarge | Code::BadRequest => Self::BadArguments,
+            Code::ReadOnly => Self::NotReadOnly,
             Code::QuotaExceeded => Self::QuotaExceeded,
             // A full tree is among these: clients before 3.7 know no `QuotaExceeded`.
             _ => Self::SystemError,

@@ -14,8 +14,9 @@ pub struct Connect {
     pub hello: Option<Hello>,
     /// The last write that the client has seen, on any server.
     pub seen: Zxid,
-    /// Clients older than 3.4 send no read-only flag, and expect none back.
-    has_read_only_flag: bool,
+    /// Whether it accepts a server without a majority. Clients older than 3.4 do not say, and
+    /// expect no such flag back.
+    pub read_only: Option<bool>,
 }
 
 impl Connect {
@@ -34,7 +35,7 @@ impl Connect {
             SessionId(0) => Some(Hello::Open { timeout_ms }),
             _ => password.map(|password| Hello::Resume { session, password, timeout_ms }),
         };
-        Ok(Self { hello, seen, has_read_only_flag: input.bool().is_ok() })
+        Ok(Self { hello, seen, read_only: input.bool().ok() })
     }
 
     /// The answer: a session, or with `None` the news that the one asked for has ended.
@@ -45,8 +46,8 @@ impl Connect {
         Writer::new(&mut packet).frame(|out| {
             out.int(PROTOCOL_VERSION).int(welcome.timeout_ms.try_into().unwrap_or(i32::MAX));
             out.long(welcome.session.0.cast_signed()).buffer(Some(&welcome.password));
-            if self.has_read_only_flag {
-                out.bool(false);
+            if self.read_only.is_some() {
+                out.bool(welcome.is_read_only);
             }
         });
         packet

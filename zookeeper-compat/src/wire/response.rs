@@ -106,6 +106,7 @@ fn fault_of(awaited: &Awaited, reply: &Reply) -> Option<Fault> {
     let is_about_watches = matches!(awaited.opcode, Opcode::CHECK_WATCHES | Opcode::REMOVE_WATCHES);
     match (&awaited.shape, reply) {
         (Shape::Failure(fault), _) => Some(*fault),
+        (_, Reply::Refused { code: Code::ReadOnly, .. }) => Some(Fault::NotReadOnly),
         (Shape::Steps(steps), _) if !steps.is_empty() => None,
         (_, Reply::Refused { .. }) if awaited.opcode == Opcode::AUTH => Some(Fault::AuthFailed),
         (_, Reply::Refused { code: Code::NeedsUpgrade, .. })

@@ -77,6 +77,12 @@ fn a_failed_multi_has_a_code_for_every_step() {
 }
 
 #[test]
+fn read_only_mode_refuses_a_multi_as_a_whole() {
+    let refusal = Reply::Refused { code: Code::ReadOnly, step: 0 };
+    assert_eq!(answer(&decode(&three_creates()).0, [refusal]), (9, -119, vec![]));
+}
+
+#[test]
 fn versions_keep_to_31_bits() {
     let mut stat = Stat::default();
     stat.version = u64::from(u32::MAX);

@@ -322,6 +322,7 @@ fn take_port_config(file: &mut Properties, lines: &[ServerLine]) -> Result<PortC
     let mut port = PortConfig::default();
     logins::take(file, &mut port)?;
     port.allows_reconfig = file.take_flag("reconfigEnabled")?;
+    port.allows_read_only = file.take_flag("readonlymode.enabled")?;
     port.is_audited = file.take_flag("audit.enable")?;
     if let Some(setting) = file.take_given("jute.maxbuffer") {
         port.max_packet_bytes = packet_bytes(&setting)?;
