@@ -8,8 +8,8 @@ use zabra_core::server::Survey;
 use zabra_core::{Member, Role};
 
 use super::Port;
-use super::census::ConnectionStats;
 use super::report::{Facts, MAX_LISTED, NOT_SERVING, Report, VERSION, environment, facts, grouped};
+use super::table::ConnectionStats;
 
 /// Each command's own name, and then its others.
 const NAMES: [&[&str]; 18] = [
@@ -76,7 +76,7 @@ async fn answer(command: &str, report: &Report<'_>) -> Facts {
             "server_id": status.id.0,
         },
         "connection_stat_reset" | "stat_reset" => {
-            port.census.reset(command == "stat_reset");
+            port.table.reset(command == "stat_reset");
             Vec::new()
         }
         "connections" => connections(report, true),

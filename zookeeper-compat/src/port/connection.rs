@@ -11,8 +11,8 @@ use zabra_core::server::{Caller, Dialect};
 use zabra_quic::server::{Guest, Stream};
 
 use super::audit::Audit;
-use super::census::Ticket;
 use super::logins::Logins;
+use super::table::TableEntry;
 use super::words::Word;
 use super::{Port, relay};
 use crate::jute::Malformed;
@@ -48,11 +48,11 @@ enum Opening {
     Connect(Connect),
 }
 
-pub(super) async fn run(mut guest: Guest, ticket: Ticket, port: Arc<Port>) {
-    ticket.stats().is_secure = guest.is_secure;
-    let ended = converse(&mut guest, &ticket, &port).await;
+pub(super) async fn run(mut guest: Guest, entry: TableEntry, port: Arc<Port>) {
+    entry.stats().is_secure = guest.is_secure;
+    let ended = converse(&mut guest, &entry, &port).await;
     let (client, session) = {
-        let stats = ticket.stats();
+        let stats = entry.stats();
         (stats.address, stats.session)
     };
     match (ended, session) {
@@ -71,19 +71,19 @@ pub(super) async fn run(mut guest: Guest, ticket: Ticket, port: Arc<Port>) {
     let _ = timeout(LINGER, parting).await;
 }
 
-async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(), Hangup> {
+async fn converse(guest: &mut Guest, entry: &TableEntry, port: &Port) -> Result<(), Hangup> {
     let stream = &mut *guest.stream;
     let mut input = Vec::new();
     let opening = timeout(OPENING_TIMEOUT, read_opening(stream, &mut input)).await??;
-    ticket.stats().traffic.received += 1;
+    entry.stats().traffic.received += 1;
     if port.config.required_logins.is_empty() {
-        ticket.note_in();
+        entry.note_in();
     }
     let connect = match opening {
         Opening::Connect(connect) => connect,
         Opening::Word(word) => {
             let answer = word.answer(port).await;
-            return send_first(stream, ticket, answer.as_bytes()).await;
+            return send_first(stream, entry, answer.as_bytes()).await;
         }
     };
     let address = guest.address.ip();
@@ -97,22 +97,22 @@ async fn converse(guest: &mut Guest, ticket: &Ticket, port: &Port) -> Result<(),
     };
     let (welcome, submitter, responses) = match attached {
         Ok(attached) => attached,
-        Err(Farewell::Expired) => return send_first(stream, ticket, &connect.answer(None)).await,
+        Err(Farewell::Expired) => return send_first(stream, entry, &connect.answer(None)).await,
         // With no answer at all, the client keeps its session and tries another server.
         Err(farewell) => return Err(farewell.into()),
     };
     submitter.note_port(guest.address.port());
-    ticket.stats().session = Some((welcome.session, welcome.timeout_ms));
+    entry.stats().session = Some((welcome.session, welcome.timeout_ms));
     let audit = port.config.is_audited.then(|| Audit::new(welcome.session, address));
     let mut logins = Logins::new(port, guest.address, audit.as_ref());
     let names = guest.subject.take().into_iter().chain(guest.certified_name.take());
     logins.certify(names.collect(), &submitter)?;
-    send_first(stream, ticket, &connect.answer(Some(&welcome))).await?;
+    send_first(stream, entry, &connect.answer(Some(&welcome))).await?;
     let encoder = wire::Encoder::new(connect.seen, &port.config.membership);
     let patience = Duration::from_millis(welcome.timeout_ms.into());
     relay::run(
         stream,
-        relay::Inbound { input, logins, submitter, ticket },
+        relay::Inbound { input, logins, submitter, entry },
         responses,
         encoder,
         patience,
@@ -138,12 +138,16 @@ async fn read_opening(stream: &mut dyn Stream, input: &mut Vec<u8>) -> Result<Op
     }
 }
 
-async fn send_first(stream: &mut dyn Stream, ticket: &Ticket, bytes: &[u8]) -> Result<(), Hangup> {
+async fn send_first(
+    stream: &mut dyn Stream,
+    entry: &TableEntry,
+    bytes: &[u8],
+) -> Result<(), Hangup> {
     let send = async {
         stream.write_all(bytes).await?;
         stream.flush().await
     };
     timeout(OPENING_TIMEOUT, send).await??;
-    ticket.stats().traffic.sent += 1;
+    entry.stats().traffic.sent += 1;
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! The front end that speaks ZooKeeper's protocol, to the guests of the client port.
 
 mod audit;
-mod census;
 mod commands;
 mod connection;
 mod logins;
 mod relay;
 mod report;
+mod table;
 mod words;
 
 use std::collections::VecDeque;
@@ -21,9 +21,9 @@ use zabra_core::Identity;
 use zabra_core::server::{ServerConfig, ServerHandle};
 use zabra_quic::server::{Guest, Guests, Ports, Refusals};
 
-use self::census::Census;
 pub use self::commands::Commands;
 pub use self::logins::Scheme;
+use self::table::ConnectionTable;
 pub use self::words::Whitelist;
 use crate::sasl::{Mechanism, SaslConfig, SaslError};
 
@@ -95,7 +95,7 @@ struct Port {
     peer_number: u16,
     sasl: Option<Mechanism>,
     refusals: Arc<Refusals>,
-    census: Arc<Census>,
+    table: Arc<ConnectionTable>,
     started: Instant,
 }
 
@@ -173,7 +173,7 @@ impl Front {
             peer_number,
             sasl,
             refusals: guests.refusals,
-            census: Arc::default(),
+            table: Arc::default(),
             started: Instant::now(),
         });
         (serve(port.clone(), guests.arrivals), Commands(port))
@@ -192,7 +192,7 @@ async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
         let Some(guest) = guest else { return };
         while newcomers.pop_front_if(|oldest| oldest.is_gone()).is_some() {}
         // As in the TLS handshake, a full port ends the oldest caller that has not got in yet.
-        if port.census.count() >= in_all || guest.slot.semaphore().available_permits() == 0 {
+        if port.table.count() >= in_all || guest.slot.semaphore().available_permits() == 0 {
             let oldest = std::iter::from_fn(|| newcomers.pop_front()).find(|it| !it.is_gone());
             if let Some(Newcomer { address, task, .. }) = oldest {
                 let cause = "the port is full; close connections, or raise `max_connections` and `ulimit -n`";
@@ -203,10 +203,10 @@ async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
                 }
             }
         }
-        match port.census.admit(guest.address, in_all, per_address) {
-            Ok(ticket) => {
-                let (address, is_in) = (guest.address, ticket.is_in.clone());
-                let task = connections.spawn(connection::run(guest, ticket, port.clone()));
+        match port.table.admit(guest.address, in_all, per_address) {
+            Ok(entry) => {
+                let (address, is_in) = (guest.address, entry.is_in.clone());
+                let task = connections.spawn(connection::run(guest, entry, port.clone()));
                 newcomers.push_back(Newcomer { address, is_in, task });
             }
             Err(crowded) => port.refusals.note(guest.address, crowded),

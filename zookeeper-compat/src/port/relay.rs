@@ -16,9 +16,9 @@ use zabra_core::server::{Gone, LARGE_REQUEST_BYTES, Responses, Submitter};
 use zabra_quic::server::{Refusals, Stream};
 
 use super::audit::Audit;
-use super::census::{Latency, Ticket};
 use super::connection::Hangup;
 use super::logins::Logins;
+use super::table::{Latency, TableEntry};
 use crate::wire::{self, Awaited, Batch, Encoder, Next, Opcode};
 
 /// The least room that a read is offered. An idle connection holds no more.
@@ -42,7 +42,7 @@ pub(super) struct Inbound<'a> {
     pub input: Vec<u8>,
     pub logins: Logins<'a>,
     pub submitter: Submitter,
-    pub ticket: &'a Ticket,
+    pub entry: &'a TableEntry,
 }
 
 /// Relays until either side ends. `patience` is how long the client may leave its replies unread.
@@ -53,13 +53,13 @@ pub(super) async fn run(
     encoder: Encoder<'_>,
     patience: Duration,
 ) -> Result<(), Hangup> {
-    let ((reader, writer), ticket) = (tokio::io::split(stream), requests.ticket);
+    let ((reader, writer), entry) = (tokio::io::split(stream), requests.entry);
     // The session's window bounds this channel: each entry is followed by its submission.
     let (owe, later) = mpsc::unbounded_channel();
     let ledger = Ledger::new(later);
     let Logins { port, client, audit, .. } = requests.logins;
     let refusals = &*port.refusals;
-    let outbound = Outbound { writer, encoder, ledger, patience, ticket, audit, refusals, client };
+    let outbound = Outbound { writer, encoder, ledger, patience, entry, audit, refusals, client };
     tokio::select! {
         biased;
         () = responses.cut_off() => Err(Farewell::TooSlow.into()),
@@ -70,7 +70,7 @@ pub(super) async fn run(
 
 async fn inbound(
     mut reader: impl AsyncRead + Unpin,
-    Inbound { mut input, mut logins, submitter, ticket }: Inbound<'_>,
+    Inbound { mut input, mut logins, submitter, entry }: Inbound<'_>,
     owe: mpsc::UnboundedSender<Owed>,
 ) -> Result<Infallible, Hangup> {
     let (mut usual_size, mut room) = (1, None);
@@ -86,7 +86,7 @@ async fn inbound(
             usual_size = packets;
             logins.audit.inspect(|audit| audit.note_requests(&batch.requests));
             {
-                let mut stats = ticket.stats();
+                let mut stats = entry.stats();
                 stats.traffic.received += packets as u64;
                 stats.outstanding += batch.awaited.len() as u64;
             }
@@ -119,7 +119,7 @@ async fn inbound(
         let wanted = if was_full { 2 * filled } else { 0 };
         input.reserve(wanted.clamp(SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES));
         if logins.deadline.is_none() {
-            ticket.note_in();
+            entry.note_in();
         }
         let read = reader.read_buf(&mut input);
         let count = match logins.deadline {
@@ -241,7 +241,7 @@ struct Outbound<'a, W> {
     encoder: Encoder<'a>,
     ledger: Ledger,
     patience: Duration,
-    ticket: &'a Ticket,
+    entry: &'a TableEntry,
     audit: Option<&'a Audit>,
     refusals: &'a Refusals,
     client: SocketAddr,
@@ -311,7 +311,7 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
 
     fn report(&mut self, now: Instant, last: Option<(Opcode, i32)>) {
         let latency = self.ledger.take_latency(now);
-        let mut stats = self.ticket.stats();
+        let mut stats = self.entry.stats();
         stats.traffic.sent += std::mem::take(&mut self.encoder.packets);
         stats.traffic.latency.merge(&latency);
         stats.outstanding -= latency.count;

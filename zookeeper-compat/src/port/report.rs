@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use zabra_core::{Role, Status};
 
 use super::Port;
-use super::census::{ConnectionStats, Traffic};
+use super::table::{ConnectionStats, Traffic};
 
 /// Clients choose features by the number in front. Some parsers also insist on a date.
 pub(super) const VERSION: &str =
@@ -60,7 +60,7 @@ impl<'a> Report<'a> {
         let status = port.server.status().await.filter(|status| {
             status.is_serving || port.config.allows_read_only && status.zxid.0 > 0
         })?;
-        let (connections, traffic) = port.census.survey();
+        let (connections, traffic) = port.table.survey();
         Some(Self { port, status, connections, traffic })
     }
 

@@ -7,8 +7,8 @@ use zabra_core::server::Survey;
 use zabra_core::{Member, Role};
 
 use super::Port;
-use super::census::{ConnectionStats, Traffic};
 use super::report::{MAX_LISTED, NOT_SERVING, Report, VERSION, environment, facts, grouped};
+use super::table::{ConnectionStats, Traffic};
 
 /// Every word that ZooKeeper has, whether or not it is answered here.
 const WORDS: [&str; 18] = [
@@ -73,7 +73,7 @@ impl Word {
                 format!("datadir_size: {data}\nlogdir_size: {log}\n")
             }
             ("srst" | "crst", Some(_)) => {
-                port.census.reset(word == "srst");
+                port.table.reset(word == "srst");
                 format!("{} stats reset.\n", if word == "srst" { "Server" } else { "Connection" })
             }
             ("wchs" | "wchc" | "wchp" | "dump", Some(report)) => {

@@ -86,7 +86,7 @@ pub(super) enum Crowded {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Census(Mutex<Roll>);
+pub(super) struct ConnectionTable(Mutex<Roll>);
 
 #[derive(Debug, Default)]
 struct Roll {
@@ -96,14 +96,14 @@ struct Roll {
     departed: Traffic,
 }
 
-impl Census {
-    /// Counts a new connection for as long as the ticket lives.
+impl ConnectionTable {
+    /// Counts a new connection for as long as the entry lives.
     pub fn admit(
         self: &Arc<Self>,
         address: SocketAddr,
         max_in_all: usize,
         max_per_address: Option<usize>,
-    ) -> Result<Ticket, Crowded> {
+    ) -> Result<TableEntry, Crowded> {
         let mut roll = lock(&self.0);
         if roll.connections.len() >= max_in_all {
             return Err(Crowded::Port(max_in_all));
@@ -128,7 +128,7 @@ impl Census {
         roll.next_number += 1;
         roll.per_address.insert(address.ip(), from_there + 1);
         roll.connections.insert(number, stats.clone());
-        Ok(Ticket { census: self.clone(), number, stats, is_in: Arc::default() })
+        Ok(TableEntry { table: self.clone(), number, stats, is_in: Arc::default() })
     }
 
     /// How many connections are open.
@@ -157,17 +157,17 @@ impl Census {
     }
 }
 
-/// A connection's entry in the census.
+/// A connection's entry in the table.
 #[derive(Debug)]
-pub(super) struct Ticket {
-    census: Arc<Census>,
+pub(super) struct TableEntry {
+    table: Arc<ConnectionTable>,
     number: u64,
     stats: Arc<Mutex<ConnectionStats>>,
     /// Whether it has sent its first packet, and made any login that is required.
     pub is_in: Arc<AtomicBool>,
 }
 
-impl Ticket {
+impl TableEntry {
     pub fn note_in(&self) {
         self.is_in.store(true, Ordering::Relaxed);
     }
@@ -177,9 +177,9 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for TableEntry {
     fn drop(&mut self) {
-        let mut roll = lock(&self.census.0);
+        let mut roll = lock(&self.table.0);
         let stats = self.stats();
         roll.connections.remove(&self.number);
         roll.departed.merge(&stats.traffic);
@@ -203,8 +203,8 @@ mod tests {
 
     #[test]
     fn limits_each_address_and_the_whole_port() {
-        let census = Arc::new(Census::default());
-        let admit = |host: u8| census.admit(([10, 0, 0, host], 1).into(), 3, Some(2));
+        let table = Arc::new(ConnectionTable::default());
+        let admit = |host: u8| table.admit(([10, 0, 0, host], 1).into(), 3, Some(2));
         let (first, _second) = (admit(1).unwrap(), admit(1).unwrap());
         assert_eq!(admit(1).unwrap_err(), Crowded::Address(2));
         let _third = admit(2).unwrap();
@@ -215,12 +215,12 @@ mod tests {
 
     #[test]
     fn totals_outlive_connections() {
-        let census = Arc::new(Census::default());
+        let table = Arc::new(ConnectionTable::default());
         for (millis, replies) in [(2, 3), (6, 1)] {
-            let ticket = census.admit(([10, 0, 0, 1], 1).into(), 1, None).unwrap();
-            ticket.stats().traffic.latency.record(Duration::from_millis(millis), replies);
+            let entry = table.admit(([10, 0, 0, 1], 1).into(), 1, None).unwrap();
+            entry.stats().traffic.latency.record(Duration::from_millis(millis), replies);
         }
-        let (connections, Traffic { latency, .. }) = census.survey();
+        let (connections, Traffic { latency, .. }) = table.survey();
         assert!(connections.is_empty());
         assert_eq!((latency.min.as_millis(), latency.max.as_millis()), (2, 6));
         assert_eq!(latency.average_millis(), 3.0);
