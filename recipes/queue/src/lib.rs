@@ -40,7 +40,7 @@ pub use dead::DeadLetter;
 pub use delivery::Delivery;
 pub use error::{Error, Result};
 pub use item::Item;
-pub use queue::{Depth, Queue, queues};
+pub use queue::{Depth, Queue, queue_at, queues};
 
 /// The node whose children are the queues.
 pub const ROOT: &str = "/zabra/queue";

@@ -34,6 +34,16 @@ pub async fn queues(client: &Client) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// The name of the queue that the node at `path` is, or is a part of. It need not exist.
+///
+/// ```
+/// assert_eq!(zabra_queue::queue_at("/zabra/queue/mail/dead"), Some("mail"));
+/// assert_eq!(zabra_queue::queue_at("/zabra/queues/mail"), None);
+/// ```
+pub fn queue_at(path: &str) -> Option<&str> {
+    path.strip_prefix(ROOT)?.strip_prefix('/')?.split('/').next()
+}
+
 /// A handle on one queue, for producers and consumers alike. Clones are cheap.
 ///
 /// The queue comes into being when it is first used. Options belong to the handle and are not

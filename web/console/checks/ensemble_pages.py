@@ -54,6 +54,9 @@ def locks_name_their_holders_and_trouble_comes_first(zabra: Ensemble, browser: B
     browser.sees("zzz", within="tr:nth-child(2)")
     browser.click("zzz")
     browser.sees("the message", "exit", within="tr")
+    browser.click("Its nodes")
+    browser.click("This queue and its dead letters")
+    browser.sees("the message", within="tr")
 
 
 def every_page_tells_of_an_outage_and_recovers(zabra: Ensemble, browser: Browser) -> None:

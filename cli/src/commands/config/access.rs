@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 use zabra_config::{Error, Grant, Keys, Scope, Terms, Token};
 
-use super::{Context, one_line, time};
+use super::{OpenCentre, one_line, time};
 use crate::output::Output;
 
 /// Make, list and revoke the tokens that give access
@@ -34,7 +34,7 @@ pub enum Tokens {
 }
 
 impl Tokens {
-    pub(super) async fn run(self, Context { store, output, .. }: &Context) -> Result<()> {
+    pub(super) async fn run(self, OpenCentre { store, output, .. }: &OpenCentre) -> Result<()> {
         match self {
             Self::Create { name, grants, admin, apollo } => {
                 let mut token = grants.into_iter().fold(Token::new(name), Token::grant);
@@ -73,7 +73,7 @@ pub fn add_key(file: &Path, output: Output) -> Result<()> {
     output.print(format!("added key {id} to {}", file.display()), json!({"key": id}))
 }
 
-pub(super) async fn reseal(Context { store, keys, output, .. }: &Context) -> Result<()> {
+pub(super) async fn reseal(OpenCentre { store, keys, output, .. }: &OpenCentre) -> Result<()> {
     let id = keys.newest_id().context("there is no key to seal under; give --key-file")?;
     let (terms, mut failures) = (Terms::new().comment(format!("Seal secrets under key {id}")), 0);
     for environment in store.environments().await? {
@@ -129,7 +129,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub(super) async fn run(self, Context { store, output, .. }: &Context) -> Result<()> {
+    pub(super) async fn run(self, OpenCentre { store, output, .. }: &OpenCentre) -> Result<()> {
         let (mut left, mut before) = (self.limit, None);
         while left > 0 {
             let entries = store.audit(before, left).await?;

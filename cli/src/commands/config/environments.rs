@@ -8,7 +8,7 @@ use zabra_config::{Error, Scope};
 
 use super::inspect::{print_diffs, print_instance};
 use super::release::{Conditions, Rules, print_preview};
-use super::{Context, Target};
+use super::{OpenCentre, Target};
 
 /// Give an environment the files of another, after printing the diff
 ///
@@ -36,17 +36,17 @@ pub struct Promote {
 }
 
 impl Promote {
-    pub(super) async fn run(mut self, context: &Context) -> Result<()> {
-        let (store, Target { scope: from, name }, to) = (&context.store, &self.from, &self.to);
+    pub(super) async fn run(mut self, centre: &OpenCentre) -> Result<()> {
+        let (store, Target { scope: from, name }, to) = (&centre.store, &self.from, &self.to);
         let stable = store.environment(from).await?.stable.map(|release| release.number);
         let release = self.release.or(stable);
         let draft = store.promotion(from, release, name.as_deref(), to).await?;
         let draft = self.rules.apply(draft);
         let preview = store.preview(to, &draft).await?;
         if self.dry_run {
-            return print_preview(context, preview);
+            return print_preview(centre, preview);
         }
-        print_diffs(context.output, &preview.changes)?;
+        print_diffs(centre.output, &preview.changes)?;
         if !preview.problems.is_empty() {
             return Err(Error::Invalid { problems: preview.problems }.into());
         }
@@ -59,7 +59,7 @@ impl Promote {
         let source = format!("Promoted from {from}, release {}", release.unwrap_or(0));
         self.conditions.comment.get_or_insert(source);
         let outcome = store.publish(to, &draft, &self.conditions.terms()).await;
-        self.conditions.waiting.finish(context, to, outcome).await
+        self.conditions.waiting.finish(centre, to, outcome).await
     }
 }
 
@@ -74,13 +74,13 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let target = &self.target;
         // `shop/` may be `shop/$ENV` with the variable unset, so it is no name for the app.
         let scope = target.contains('/').then(|| target.parse::<Scope>()).transpose()?;
         let (app, env) = scope.as_ref().map_or((&**target, None), |it| (it.app(), Some(it.env())));
-        let readers = context.store.readers(app, env).await?;
-        readers.iter().try_for_each(|status| print_instance(context, status))?;
+        let readers = centre.store.readers(app, env).await?;
+        readers.iter().try_for_each(|status| print_instance(centre, status))?;
         let facts = format!("instances that read {target}: {}", readers.len());
         let is_confirmed =
             self.yes || ask(&format!("{facts}. Delete it with its history?"))? == Some(true);
@@ -88,8 +88,8 @@ impl Delete {
             is_confirmed,
             "{facts}; nothing was deleted. To delete it with its history, give --yes"
         );
-        context.store.delete(app, env).await?.iter().try_for_each(|scope| {
-            context.output.print(format!("{scope} is deleted"), json!({"deleted": scope}))
+        centre.store.delete(app, env).await?.iter().try_for_each(|scope| {
+            centre.output.print(format!("{scope} is deleted"), json!({"deleted": scope}))
         })
     }
 }

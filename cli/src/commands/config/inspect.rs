@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use zabra_config::{FileDiff, InstanceStatus, Kind, Progress, Scope};
 
-use super::{Context, Target, one_line, time};
+use super::{OpenCentre, Target, one_line, time};
 use crate::output::Output;
 
 /// List the files of every app, or those under APP or APP/ENV
@@ -14,9 +14,9 @@ pub struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let prefix = self.prefix.map(|prefix| format!("{}/", prefix.trim_end_matches('/')));
-        for environment in context.store.environments().await? {
+        for environment in centre.store.environments().await? {
             let (scope, Some(release)) = (&environment.scope, &environment.stable) else {
                 continue;
             };
@@ -26,7 +26,7 @@ impl List {
                     let value = serde_json::json!({
                         "app": scope.app(), "env": scope.env(), "name": name, "release": release.number,
                     });
-                    context.output.print(path, value)?;
+                    centre.output.print(path, value)?;
                 }
             }
         }
@@ -42,9 +42,9 @@ pub struct History {
 }
 
 impl History {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let Target { scope, name } = &self.target;
-        let history = context.store.history(scope).await?;
+        let history = centre.store.history(scope).await?;
         ensure!(!history.is_empty(), "{scope} has no releases; `zabra config ls` shows what has");
         for release in history.iter().filter(|it| name.iter().all(|name| it.changed.contains(name)))
         {
@@ -66,7 +66,7 @@ impl History {
                 "{number}  {time}  {}  {kind}  {files}  {}",
                 release.author, release.comment
             );
-            context.output.print(one_line(line.trim_end()), release)?;
+            centre.output.print(one_line(line.trim_end()), release)?;
         }
         Ok(())
     }
@@ -87,8 +87,8 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (store, scope) = (&context.store, &self.target.scope);
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        let (store, scope) = (&centre.store, &self.target.scope);
         let mut diffs = match &self.env {
             Some(env) => store.compare(scope, &Scope::new(scope.app(), env)?).await?,
             None => {
@@ -115,7 +115,7 @@ impl Diff {
             }
         };
         diffs.retain(|diff| self.target.includes(&diff.name));
-        print_diffs(context.output, &diffs)
+        print_diffs(centre.output, &diffs)
     }
 }
 
@@ -147,12 +147,12 @@ pub struct Status {
 }
 
 impl Status {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let mut rollout = context.store.rollout(&self.target.scope).await?;
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        let mut rollout = centre.store.rollout(&self.target.scope).await?;
         rollout
             .instances
             .retain(|it| it.receipt.file.iter().all(|name| self.target.includes(name)));
-        if !context.output.json {
+        if !centre.output.json {
             let environment = &rollout.environment;
             let stable = environment.stable.as_ref().map_or(0, |release| release.number);
             let canary = environment.canary.iter().filter_map(|release| {
@@ -169,11 +169,11 @@ impl Status {
                 one_line(&canary)
             );
         }
-        rollout.instances.iter().try_for_each(|status| print_instance(context, status))
+        rollout.instances.iter().try_for_each(|status| print_instance(centre, status))
     }
 }
 
-pub(super) fn print_instance(context: &Context, status: &InstanceStatus) -> Result<()> {
+pub(super) fn print_instance(centre: &OpenCentre, status: &InstanceStatus) -> Result<()> {
     let InstanceStatus { scope, receipt, .. } = status;
     let progress = match status.progress {
         Progress::Applied => "applied",
@@ -209,5 +209,5 @@ pub(super) fn print_instance(context: &Context, status: &InstanceStatus) -> Resu
     for note in notes.into_iter().flatten() {
         line += &format!("  {note}");
     }
-    context.output.print(one_line(&line), status)
+    centre.output.print(one_line(&line), status)
 }

@@ -103,11 +103,11 @@ impl Config {
         let is_publish = matches!(action, Action::Publish(_));
         let work = async |client: &Client| {
             let store = Store::new(client).keys(keys.clone()).author(author(client).await?);
-            let context = Context { client: client.clone(), store, keys, output };
-            let outcome = Box::pin(action.run(&context, &connection)).await;
+            let centre = OpenCentre { client: client.clone(), store, keys, output };
+            let outcome = Box::pin(action.run(&centre, &connection)).await;
             if let Some(path) = outcome.as_ref().err().and_then(denied_path) {
                 // A client with no token cannot record anything.
-                let _ = context.store.audit_denial(path, "command line").await;
+                let _ = centre.store.audit_denial(path, "command line").await;
             }
             outcome
         };
@@ -116,38 +116,36 @@ impl Config {
 }
 
 impl Action {
-    async fn run(self, context: &Context, connection: &ClientArgs) -> Result<ExitCode> {
+    async fn run(self, centre: &OpenCentre, connection: &ClientArgs) -> Result<ExitCode> {
         match self {
-            Self::Publish(command) => command.run(context).await,
-            Self::Rm(command) => command.run(context).await,
-            Self::Rollback(command) => command.run(context).await,
-            Self::Canary(command) => command.run(context).await,
-            Self::Promote(command) => command.run(context).await,
-            Self::Delete(command) => command.run(context).await,
-            Self::Protect(command) => command.run(context).await,
-            Self::Unprotect(command) => command.run(context).await,
-            Self::Proposals(command) => command.run(context).await,
-            Self::Approve(command) => command.run(context).await,
-            Self::Reject(command) => command.run(context).await,
+            Self::Publish(command) => command.run(centre).await,
+            Self::Rm(command) => command.run(centre).await,
+            Self::Rollback(command) => command.run(centre).await,
+            Self::Canary(command) => command.run(centre).await,
+            Self::Promote(command) => command.run(centre).await,
+            Self::Delete(command) => command.run(centre).await,
+            Self::Protect(command) => command.run(centre).await,
+            Self::Unprotect(command) => command.run(centre).await,
+            Self::Proposals(command) => command.run(centre).await,
+            Self::Approve(command) => command.run(centre).await,
+            Self::Reject(command) => command.run(centre).await,
             Self::Apply(_) | Self::Export(_) => {
-                return self
-                    .run_on_checkout(&Centre::Ensemble(&context.store), context.output)
-                    .await;
+                return self.run_on_checkout(&Centre::Ensemble(&centre.store), centre.output).await;
             }
-            Self::Import(command) => command.run(context).await,
-            Self::Get(command) => command.run(context).await,
-            Self::Watch(command) => command.run(context).await,
-            Self::Sync(command) => command.run(context).await,
-            Self::Ls(command) => command.run(context).await,
-            Self::History(command) => command.run(context).await,
-            Self::Diff(command) => command.run(context).await,
-            Self::Status(command) => command.run(context).await,
-            Self::Token(command) => command.run(context).await,
-            Self::Key(_) => access::reseal(context).await,
-            Self::Seal(command) => command.run(&context.keys, context.output),
-            Self::Audit(command) => command.run(context).await,
-            Self::Webhook(command) => command.run(context, connection).await,
-            Self::Serve(command) => command.run(context, connection).await,
+            Self::Import(command) => command.run(centre).await,
+            Self::Get(command) => command.run(centre).await,
+            Self::Watch(command) => command.run(centre).await,
+            Self::Sync(command) => command.run(centre).await,
+            Self::Ls(command) => command.run(centre).await,
+            Self::History(command) => command.run(centre).await,
+            Self::Diff(command) => command.run(centre).await,
+            Self::Status(command) => command.run(centre).await,
+            Self::Token(command) => command.run(centre).await,
+            Self::Key(_) => access::reseal(centre).await,
+            Self::Seal(command) => command.run(&centre.keys, centre.output),
+            Self::Audit(command) => command.run(centre).await,
+            Self::Webhook(command) => command.run(centre, connection).await,
+            Self::Serve(command) => command.run(centre, connection).await,
         }
         .map(|()| ExitCode::SUCCESS)
     }
@@ -161,7 +159,8 @@ impl Action {
     }
 }
 
-struct Context {
+/// The configuration centre as one command reaches it directly, and where that command prints.
+struct OpenCentre {
     client: Client,
     store: Store,
     keys: Keys,

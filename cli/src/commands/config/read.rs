@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use zabra_config::{Config, Snapshot};
 
-use super::{Context, Target};
+use super::{OpenCentre, Target};
 use crate::output::{self, Data};
 use crate::signals::until_signalled;
 
@@ -25,9 +25,9 @@ pub struct Who {
 }
 
 impl Who {
-    pub(super) fn config(&self, context: &Context, target: &Target) -> Result<Config> {
-        let config = Config::new(&context.client, &target.scope.to_string())?;
-        let config = self.instance.iter().fold(config.keys(context.keys.clone()), Config::instance);
+    pub(super) fn config(&self, centre: &OpenCentre, target: &Target) -> Result<Config> {
+        let config = Config::new(&centre.client, &target.scope.to_string())?;
+        let config = self.instance.iter().fold(config.keys(centre.keys.clone()), Config::instance);
         let config = self.address.into_iter().fold(config, Config::address);
         Ok(self.label.iter().fold(config, Config::label))
     }
@@ -50,7 +50,7 @@ struct Reading {
 impl Reading {
     async fn content(
         &self,
-        context: &Context,
+        centre: &OpenCentre,
         snapshot: &Snapshot,
         name: &str,
     ) -> zabra_config::Result<zabra_core::Bytes> {
@@ -59,7 +59,7 @@ impl Reading {
         let content = snapshot.content(name)?;
         if self.reveal && snapshot.has_secrets(name) {
             let recorded =
-                context.store.audit_reveal(&self.target.scope, vec![name.to_owned()]).await;
+                centre.store.audit_reveal(&self.target.scope, vec![name.to_owned()]).await;
             recorded.unwrap_or_else(
                 |error| tracing::warn!(%error, "this reveal is not in the audit trail"),
             );
@@ -99,15 +99,15 @@ pub struct Get {
 }
 
 impl Get {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let Reading { target, who, .. } = &self.reading;
         let name = target.file()?;
         let snapshot = match self.release {
-            Some(number) => context.store.release(&target.scope, number).await?.1,
-            None => who.config(context, target)?.snapshot().await?,
+            Some(number) => centre.store.release(&target.scope, number).await?.1,
+            None => who.config(centre, target)?.snapshot().await?,
         };
-        let content = self.reading.content(context, &snapshot, name).await?;
-        if context.output.json {
+        let content = self.reading.content(centre, &snapshot, name).await?;
+        if centre.output.json {
             print_json(&snapshot, name, &content)
         } else {
             output::bytes(&content)
@@ -123,18 +123,18 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let Reading { target, who, .. } = &self.reading;
         let name = target.file()?;
         let mut stop = std::pin::pin!(until_signalled()?);
-        let mut follower = who.config(context, target)?.follow(Some(name))?;
+        let mut follower = who.config(centre, target)?.follow(Some(name))?;
         let mut last = None;
         loop {
             let snapshot = tokio::select! {
                 snapshot = follower.next() => snapshot?,
                 () = &mut stop => return Ok(()),
             };
-            let content = match self.reading.content(context, &snapshot, name).await {
+            let content = match self.reading.content(centre, &snapshot, name).await {
                 Ok(content) => content,
                 Err(error) => {
                     follower.rejected(&snapshot, error);
@@ -142,7 +142,7 @@ impl Watch {
                 }
             };
             if last.replace(content.clone()).as_ref() != Some(&content) {
-                if context.output.json {
+                if centre.output.json {
                     print_json(&snapshot, name, &content)?;
                 } else {
                     output::bytes(

@@ -8,7 +8,7 @@ use zabra_config::{Audience, Draft, Error, Preview, Progress, Published, Scope, 
 
 use super::files::{Decoding, files_in};
 use super::inspect::{print_diffs, print_instance};
-use super::{Context, Target, one_line, warn};
+use super::{OpenCentre, Target, one_line, warn};
 use crate::input::read_value;
 
 #[derive(clap::Args)]
@@ -43,13 +43,13 @@ impl Conditions {
 
 /// Prints the release or the proposal that was made, and gives the release.
 pub(super) fn print_outcome(
-    context: &Context,
+    centre: &OpenCentre,
     scope: &Scope,
     outcome: zabra_config::Result<Published>,
 ) -> Result<Option<Published>> {
     if let Err(proposed @ Error::Proposed { proposal }) = &outcome {
         warn(scope, &proposal.warnings);
-        context.output.print(proposed, serde_json::json!({"proposal": proposal}))?;
+        centre.output.print(proposed, serde_json::json!({"proposal": proposal}))?;
         return Ok(None);
     }
     let published = outcome?;
@@ -60,12 +60,12 @@ pub(super) fn print_outcome(
         None => format!("{scope} is at release {number}"),
     };
     warn(scope, &published.warnings);
-    context.output.print(text, &published)?;
+    centre.output.print(text, &published)?;
     Ok(Some(published))
 }
 
-pub(super) fn print_preview(context: &Context, preview: Preview) -> Result<()> {
-    print_diffs(context.output, &preview.changes)?;
+pub(super) fn print_preview(centre: &OpenCentre, preview: Preview) -> Result<()> {
+    print_diffs(centre.output, &preview.changes)?;
     preview.warnings.iter().for_each(|it| tracing::warn!("{}", one_line(&it.to_string())));
     let problems = preview.problems;
     if problems.is_empty() { Ok(()) } else { Err(Error::Invalid { problems }.into()) }
@@ -74,27 +74,27 @@ pub(super) fn print_preview(context: &Context, preview: Preview) -> Result<()> {
 impl Waiting {
     pub(super) async fn finish(
         &self,
-        context: &Context,
+        centre: &OpenCentre,
         scope: &Scope,
         outcome: zabra_config::Result<Published>,
     ) -> Result<()> {
-        let published = print_outcome(context, scope, outcome)?;
+        let published = print_outcome(centre, scope, outcome)?;
         if !self.wait {
             return Ok(());
         }
         let published =
             published.context("nothing is out yet; give --wait to `zabra config approve`")?;
         let (release, number) = (&published.release, published.release.number);
-        let rollout = context.store.wait(scope, release, self.timeout).await?;
+        let rollout = centre.store.wait(scope, release, self.timeout).await?;
         if let Some(abort) = rollout.abort_of(release) {
             let said = |it: &&zabra_config::InstanceStatus| {
                 it.receipt.reason.is_some() || it.receipt.last_rejection.is_some()
             };
-            rollout.instances.iter().filter(said).try_for_each(|it| print_instance(context, it))?;
+            rollout.instances.iter().filter(said).try_for_each(|it| print_instance(centre, it))?;
             bail!("{} aborted the canary: {}", one_line(&abort.author), one_line(&abort.comment));
         }
         let awaited: Vec<_> = rollout.awaited(release).collect();
-        awaited.iter().try_for_each(|status| print_instance(context, status))?;
+        awaited.iter().try_for_each(|status| print_instance(centre, status))?;
         if awaited.is_empty() {
             tracing::warn!("no instance that gives receipts is there to take release {number}");
         }
@@ -168,7 +168,7 @@ pub struct Publish {
 }
 
 impl Publish {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let mut draft = if self.prune { Draft::new().remove_others() } else { Draft::new() };
         for (name, path) in self.files()? {
             let content = self.decoding.convert(&name, read_value(&path)?)?;
@@ -176,10 +176,10 @@ impl Publish {
         }
         let (scope, draft) = (&self.target.scope, self.rules.apply(draft));
         if self.dry_run {
-            return print_preview(context, context.store.preview(scope, &draft).await?);
+            return print_preview(centre, centre.store.preview(scope, &draft).await?);
         }
-        let outcome = context.store.publish(scope, &draft, &self.conditions.terms()).await;
-        self.conditions.waiting.finish(context, scope, outcome).await
+        let outcome = centre.store.publish(scope, &draft, &self.conditions.terms()).await;
+        self.conditions.waiting.finish(centre, scope, outcome).await
     }
 
     fn files(&self) -> Result<Vec<(String, PathBuf)>> {
@@ -222,10 +222,10 @@ pub struct Remove {
 }
 
 impl Remove {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let (scope, draft) = (&self.target.scope, Draft::new().remove(self.target.file()?));
-        let outcome = context.store.publish(scope, &draft, &self.conditions.terms()).await;
-        self.conditions.waiting.finish(context, scope, outcome).await
+        let outcome = centre.store.publish(scope, &draft, &self.conditions.terms()).await;
+        self.conditions.waiting.finish(centre, scope, outcome).await
     }
 }
 
@@ -244,14 +244,14 @@ pub struct Rollback {
 }
 
 impl Rollback {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let (Target { scope, name }, to) = (&self.target, self.release.or(self.to));
         let terms = self.conditions.terms();
         let outcome = match name {
-            Some(name) => context.store.rollback_file(scope, name, to, &terms).await,
-            None => context.store.rollback(scope, to, &terms).await,
+            Some(name) => centre.store.rollback_file(scope, name, to, &terms).await,
+            None => centre.store.rollback(scope, to, &terms).await,
         };
-        self.conditions.waiting.finish(context, scope, outcome).await
+        self.conditions.waiting.finish(centre, scope, outcome).await
     }
 }
 
@@ -280,8 +280,8 @@ pub struct Step {
 }
 
 impl Canary {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let store = &context.store;
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        let store = &centre.store;
         let (outcome, step) = match self {
             Self::Promote(step) => {
                 (store.promote(&step.scope, &step.conditions.terms()).await, step)
@@ -294,6 +294,6 @@ impl Canary {
                 (store.widen(&step.scope, &more, &step.conditions.terms()).await, step)
             }
         };
-        step.conditions.waiting.finish(context, &step.scope, outcome).await
+        step.conditions.waiting.finish(centre, &step.scope, outcome).await
     }
 }

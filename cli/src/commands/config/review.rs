@@ -6,7 +6,7 @@ use zabra_config::{Proposal, Scope};
 
 use super::inspect::print_diffs;
 use super::release::Waiting;
-use super::{Context, one_line, time};
+use super::{OpenCentre, one_line, time};
 
 /// Make every change to an environment wait for a second person's approval
 ///
@@ -18,10 +18,10 @@ pub struct Protect {
 }
 
 impl Protect {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        context.store.protect(&self.scope).await?.iter().try_for_each(|scope| {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        centre.store.protect(&self.scope).await?.iter().try_for_each(|scope| {
             let value = json!({"app": scope.app(), "env": scope.env(), "is_protected": true});
-            context.output.print(format!("{scope} is protected"), value)
+            centre.output.print(format!("{scope} is protected"), value)
         })
     }
 }
@@ -34,11 +34,11 @@ pub struct Unprotect {
 }
 
 impl Unprotect {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let scope = &self.scope;
-        context.store.unprotect(scope).await?;
+        centre.store.unprotect(scope).await?;
         let value = json!({"app": scope.app(), "env": scope.env(), "is_protected": false});
-        context.output.print(format!("{scope} is no longer protected"), value)
+        centre.output.print(format!("{scope} is no longer protected"), value)
     }
 }
 
@@ -52,8 +52,8 @@ pub struct Proposals {
 }
 
 impl Proposals {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let store = &context.store;
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        let store = &centre.store;
         let (proposals, diffs) = match (&self.scope, self.number) {
             (Some(scope), Some(number)) => {
                 store.proposal(scope, number).await.map(|(it, diffs)| (vec![it], diffs))?
@@ -61,8 +61,8 @@ impl Proposals {
             (Some(scope), None) => (store.proposals(scope).await?, Vec::new()),
             (None, _) => (store.all_proposals().await?, Vec::new()),
         };
-        proposals.iter().try_for_each(|it| context.output.print(describe(it), it))?;
-        print_diffs(context.output, &diffs)
+        proposals.iter().try_for_each(|it| centre.output.print(describe(it), it))?;
+        print_diffs(centre.output, &diffs)
     }
 }
 
@@ -96,9 +96,9 @@ pub struct Approve {
 }
 
 impl Approve {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let outcome = context.store.approve(&self.scope, self.number, None).await;
-        self.waiting.finish(context, &self.scope, outcome).await
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
+        let outcome = centre.store.approve(&self.scope, self.number, None).await;
+        self.waiting.finish(centre, &self.scope, outcome).await
     }
 }
 
@@ -115,10 +115,10 @@ pub struct Reject {
 }
 
 impl Reject {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let Self { scope, number, comment } = self;
-        context.store.reject(&scope, number, &comment).await?;
+        centre.store.reject(&scope, number, &comment).await?;
         let value = json!({"app": scope.app(), "env": scope.env(), "rejected": number});
-        context.output.print(format!("proposal {number} of {scope} is rejected"), value)
+        centre.output.print(format!("proposal {number} of {scope} is rejected"), value)
     }
 }

@@ -14,7 +14,7 @@ use zabra_core::client::status;
 use zabra_core::transport::Transport;
 use zabra_core::{ClientBuilder, Identity, Status};
 
-use super::{Context, KEY_FILE_VARIABLE};
+use super::{KEY_FILE_VARIABLE, OpenCentre};
 use crate::connection::ClientArgs;
 use crate::http::TlsArgs;
 use crate::signals::until_signalled;
@@ -33,15 +33,15 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) async fn run(self, context: &Context, connection: &ClientArgs) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre, connection: &ClientArgs) -> Result<()> {
         let stop = until_signalled()?;
         let (listener, tls, url) = self.tls.listen(self.listen).await?;
         let transport = connection.transport()?;
         let servers = with_other_members(&transport, &connection.server).await;
-        let service = Service::new(&context.client, context.keys.clone(), listener).await?;
+        let service = Service::new(&centre.client, centre.keys.clone(), listener).await?;
         let console = zabra_console::routes(transport, &servers);
         let service = service.merge(console);
-        context.output.print(format!("serving configuration on {url}"), json!({"url": url}))?;
+        centre.output.print(format!("serving configuration on {url}"), json!({"url": url}))?;
         tls.map(Tls::from).into_iter().fold(service, Service::tls).run(stop).await;
         Ok(())
     }

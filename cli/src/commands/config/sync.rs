@@ -12,7 +12,7 @@ use zabra_config::{Snapshot, replace_file};
 
 use super::files::within;
 use super::read::Who;
-use super::{Context, Target};
+use super::{OpenCentre, Target};
 use crate::signals::until_signalled;
 
 /// Lists the files that were written, so that a later run removes those and no others. No
@@ -67,10 +67,10 @@ impl Change {
 }
 
 impl Sync {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let mut stop = std::pin::pin!(until_signalled()?);
         let mut follower =
-            self.who.config(context, &self.target)?.follow(self.target.name.as_deref())?;
+            self.who.config(centre, &self.target)?.follow(self.target.name.as_deref())?;
         // An earlier run may have ended between writing the files and reloading.
         let mut must_reload = true;
         loop {
@@ -99,7 +99,7 @@ impl Sync {
                 }
             };
             let value = json!({"release": release, "default_release": snapshot.default_release(), "verdict": verdict});
-            context.output.print(format!("release {release} {verdict}"), value)?;
+            centre.output.print(format!("release {release} {verdict}"), value)?;
             if self.once {
                 ensure!(
                     !must_reload,

@@ -10,7 +10,7 @@ use serde_json::json;
 use zabra_config::AuditEntry;
 use zabra_core::Retry;
 
-use super::Context;
+use super::OpenCentre;
 use super::centre::{http_client, web_url};
 use crate::connection::ClientArgs;
 use crate::signals::until_signalled;
@@ -39,14 +39,14 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub(super) async fn run(self, context: &Context, connection: &ClientArgs) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre, connection: &ClientArgs) -> Result<()> {
         ensure!(
             self.secret.len() >= MIN_SECRET_BYTES,
             "give a secret of {MIN_SECRET_BYTES} bytes or more"
         );
         let (stop, http) = (until_signalled()?, http_client(connection, TIMEOUT)?);
-        let retry = Retry::new(&context.client, "follow the audit trail");
-        let report = retry.run(zabra_config::Error::is_transient, || self.follow(context, &http));
+        let retry = Retry::new(&centre.client, "follow the audit trail");
+        let report = retry.run(zabra_config::Error::is_transient, || self.follow(centre, &http));
         tokio::select! {
             Err(error) = report => Err(error.into()),
             () = stop => Ok(()),
@@ -55,13 +55,13 @@ impl Webhook {
 
     async fn follow(
         &self,
-        context: &Context,
+        centre: &OpenCentre,
         http: &reqwest::Client,
     ) -> zabra_config::Result<Infallible> {
-        let mut cursor = context.store.audit_cursor(self.url.as_str()).await?;
+        let mut cursor = centre.store.audit_cursor(self.url.as_str()).await?;
         // The rest of a URL is often a secret.
         let host = self.url.host_str().unwrap_or_default();
-        let _ = context.output.print(format!("reporting to {host}"), json!({"host": host}));
+        let _ = centre.output.print(format!("reporting to {host}"), json!({"host": host}));
         loop {
             let entry = cursor.next().await?;
             if !UNREPORTED.contains(&&*entry.action) {

@@ -56,11 +56,8 @@ pub async fn show(reader: &Reader, place: &Place) -> Result<Screen> {
     if stat.num_children > 0 {
         screen = children(screen, reader, path, place).await?;
     }
-    let queue = path
-        .strip_prefix(zabra_queue::ROOT)
-        .and_then(|rest| rest.strip_prefix('/')?.split('/').next());
-    let queue =
-        queue.map(|name| Cell::text("This queue and its dead letters").link("queues", name));
+    let queue = zabra_queue::queue_at(path)
+        .map(|name| Cell::text("This queue and its dead letters").link("queues", name));
     let locks = Cell::text("Locks at or below this node").link("locks", path);
     let screen = screen.table("Access", &["Who", "Permissions"], acl.iter().map(access));
     Ok(screen.note(queue.into_iter().chain([locks])))

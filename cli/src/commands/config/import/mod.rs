@@ -12,7 +12,7 @@ use zabra_config::{Draft, Error, Problem, Scope, Terms};
 
 use super::files::{Decoding, files_in};
 use super::release::print_outcome;
-use super::{Context, one_line, warn};
+use super::{OpenCentre, one_line, warn};
 
 /// Bring in a Spring Cloud Config repository, or Apollo's export
 ///
@@ -66,7 +66,7 @@ impl Plan {
 }
 
 impl Import {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
+    pub(super) async fn run(self, centre: &OpenCentre) -> Result<()> {
         let mut plan = Plan::default();
         let files = self.read(&mut plan)?;
         match files.keys().any(|name| apollo::is_namespace(name)) {
@@ -81,7 +81,7 @@ impl Import {
         );
         environments.sort_by_key(|(scope, _)| scope.env() != "default");
         for (scope, files) in environments {
-            match self.release(context, &scope, files, &mut plan).await {
+            match self.release(centre, &scope, files, &mut plan).await {
                 Err(error) if !matches!(error.downcast_ref(), Some(Error::Client(_))) => {
                     plan.leave_out(&scope.to_string(), error);
                 }
@@ -113,7 +113,7 @@ impl Import {
     /// Releases the files that pass their checks.
     async fn release(
         &self,
-        context: &Context,
+        centre: &OpenCentre,
         scope: &Scope,
         mut files: Files,
         plan: &mut Plan,
@@ -124,7 +124,7 @@ impl Import {
             }
             let draft =
                 files.iter().fold(Draft::new(), |draft, (name, (_, it))| draft.put(name, &**it));
-            let faults: Vec<(String, String)> = match context.store.preview(scope, &draft).await {
+            let faults: Vec<(String, String)> = match centre.store.preview(scope, &draft).await {
                 Ok(preview) if preview.problems.is_empty() => break (draft, preview.warnings),
                 Ok(preview) => {
                     preview.problems.iter().map(|it| (it.file.clone(), at_line(it))).collect()
@@ -149,14 +149,14 @@ impl Import {
         for (name, (origin, _)) in &files {
             let value =
                 json!({"from": origin, "app": scope.app(), "env": scope.env(), "name": name});
-            context.output.print(one_line(&format!("{origin} -> {scope}/{name}")), value)?;
+            centre.output.print(one_line(&format!("{origin} -> {scope}/{name}")), value)?;
         }
         if self.dry_run {
             warn(scope, &warnings);
             return Ok(());
         }
-        let outcome = context.store.publish(scope, &draft, &Terms::new().comment("Imported")).await;
-        print_outcome(context, scope, outcome).map(drop)
+        let outcome = centre.store.publish(scope, &draft, &Terms::new().comment("Imported")).await;
+        print_outcome(centre, scope, outcome).map(drop)
     }
 }
 
