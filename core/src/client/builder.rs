@@ -9,12 +9,15 @@ use super::handle::Client;
 use super::link::{Link, Wire};
 use super::machine::SessionMachine;
 use crate::transport::Transport;
-use crate::{Error, Result, Status};
+use crate::{Error, Process, Result, Status};
 
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+/// What a server takes. It would serve the client without any further login.
+const MAX_LOGINS: usize = 32;
+const MAX_LOGIN_BYTES: usize = 1024;
 
 /// Settings for a [`Client`].
 #[derive(Clone)]
@@ -26,6 +29,7 @@ pub struct ClientBuilder {
     session_timeout: Duration,
     connect_timeout: Duration,
     logins: Vec<Bytes>,
+    name: Option<String>,
 }
 
 impl ClientBuilder {
@@ -41,6 +45,7 @@ impl ClientBuilder {
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             logins: Vec::new(),
+            name: None,
         }
     }
 
@@ -52,15 +57,25 @@ impl ClientBuilder {
     }
 
     /// How long a call waits while the client has no session, at the start or after an expiry,
-    /// before it fails with [`Error::Unavailable`]. Default: 10 s.
+    /// before it fails with [`Error::Unavailable`]. It fails sooner once every server has said
+    /// that it is full. Default: 10 s.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = timeout.min(MAX_CONNECT_TIMEOUT);
         self
     }
 
-    /// Logs in under the `digest` scheme on every connection. May be called more than once.
+    /// Logs in under the `digest` scheme on every connection. May be called up to 32 times, and
+    /// `user:password` may have 1,024 bytes.
     pub fn login(mut self, user: &str, password: &str) -> Self {
         self.logins.push(format!("{user}:{password}").into());
+        self
+    }
+
+    /// What operators see this client as, beside its host and process id: in the list of sessions,
+    /// the log of slow requests, and a lock's line. Anyone who can connect can read it, and it is
+    /// cut to 256 bytes. Default: the program's name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
         self
     }
 
@@ -68,7 +83,7 @@ impl ClientBuilder {
     ///
     /// # Errors
     /// Those of [`connect_lazily`](Self::connect_lazily); [`Error::Unavailable`], saying what
-    /// each server did, after the connect timeout.
+    /// each server did, after the connect timeout or once all have said that they are full.
     ///
     /// # Cancel safety
     /// Dropping the future stops the client.
@@ -81,19 +96,32 @@ impl ClientBuilder {
     /// Starts the client without waiting for a server. It keeps trying in the background.
     ///
     /// # Errors
-    /// [`Error::Invalid`] if the list of servers is empty; [`Error::BadPath`] for its chroot.
+    /// [`Error::Invalid`] if the list of servers is empty, or a [login](Self::login) is past its
+    /// limits; [`Error::BadPath`] for the chroot.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn connect_lazily(self) -> Result<Client> {
-        if self.servers.is_empty() {
-            let mistake = "the list of servers is empty; give one or more as host:port";
+        if let Some(mistake) = self.mistake() {
             return Err(Error::Invalid { mistake });
         }
-        let machine = SessionMachine::new(self.session_timeout, self.logins);
+        let mut machine = SessionMachine::new(self.session_timeout, self.logins);
+        machine.process = Some(Process::current(self.name.as_deref()));
         let link = Link::new(self.transport, self.servers);
         let client = Client::start(machine, link, self.connect_timeout);
         if self.root.is_empty() { Ok(client) } else { client.chroot(&self.root) }
+    }
+
+    fn mistake(&self) -> Option<&'static str> {
+        if self.servers.is_empty() {
+            Some("the list of servers is empty; give one or more as host:port")
+        } else if self.logins.len() > MAX_LOGINS {
+            Some("a client takes at most 32 logins; give fewer, or use several clients")
+        } else if self.logins.iter().any(|login| login.len() > MAX_LOGIN_BYTES) {
+            Some("a login, as user:password, is over the limit of 1,024 bytes; shorten it")
+        } else {
+            None
+        }
     }
 }
 

@@ -216,11 +216,15 @@ impl Driver {
             }
         }
         if self.patience_ends.take_if(|ends| *ends <= now).is_some() {
-            let error = Error::Unavailable { cause: self.link.failures() };
-            self.leave_server_quietly();
-            for Leftover { token, .. } in self.machine.renew(|_| true) {
-                self.finish(token, Err(error.clone()));
-            }
+            self.fail_waiting_requests();
+        }
+    }
+
+    fn fail_waiting_requests(&mut self) {
+        let error = Error::Unavailable { cause: self.link.failures() };
+        self.leave_server_quietly();
+        for Leftover { token, .. } in self.machine.renew(|_| true) {
+            self.finish(token, Err(error.clone()));
         }
     }
 
@@ -229,8 +233,14 @@ impl Driver {
         self.pass_on_notices();
         self.machine.disconnect();
         self.link.fail(cause);
+        // A client with a session keeps trying, since it has that to lose.
+        let is_refused = self.machine.id().is_none() && self.link.are_all_full();
+        if is_refused && self.patience_ends.take().is_some() {
+            self.fail_waiting_requests();
+        }
         self.view.send_modify(|view| {
             view.failures = self.link.failures();
+            view.refusals += u64::from(is_refused);
             if view.state == ConnectionState::Connected {
                 view.state = ConnectionState::Reconnecting;
             }

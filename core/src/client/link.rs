@@ -9,13 +9,15 @@ use std::time::Duration;
 use super::servers::{Choice, Servers};
 use crate::Status;
 use crate::protocol::framing::{FrameReader, FrameWriter};
-use crate::protocol::{Hello, MAX_RESPONSE_FRAME_BYTES, Response};
+use crate::protocol::{Farewell, Hello, MAX_RESPONSE_FRAME_BYTES, Response};
 use crate::transport::{Connection, Transport};
 
 const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
+/// An address may be a balancer's, so it counts as full only once it has said so this often.
+const REFUSALS_IN_A_ROW: u32 = 3;
 
 /// An open connection and its one stream.
 pub(super) struct Wire {
@@ -65,6 +67,12 @@ pub(super) enum Activity {
     Failed(io::Error),
 }
 
+/// What a server last did wrong, and how often in a row.
+struct Failure {
+    cause: String,
+    times: u32,
+}
+
 enum Phase {
     Dialing(Pin<Box<dyn Future<Output = io::Result<Wire>> + Send>>),
     Open(Wire),
@@ -75,7 +83,7 @@ pub(super) struct Link {
     transport: Arc<dyn Transport>,
     pub servers: Servers,
     address: String,
-    last_failures: BTreeMap<String, String>,
+    last_failures: BTreeMap<String, Failure>,
     phase: Phase,
 }
 
@@ -123,14 +131,23 @@ impl Link {
         tracing::debug!(server = self.address, cause, "leaving the server");
         let choice = self.servers.next();
         let failed = std::mem::replace(&mut self.address, choice.address.clone());
-        self.last_failures.insert(failed, cause);
+        let same = self.last_failures.get(&failed).filter(|last| last.cause == cause);
+        let times = same.map_or(1, |last| last.times.saturating_add(1));
+        self.last_failures.insert(failed, Failure { cause, times });
         self.phase = Self::dial(self.transport.clone(), choice, self.servers.laps());
+    }
+
+    /// Whether every server has said that it is at its limit of connections or sessions.
+    pub fn are_all_full(&self) -> bool {
+        let full = Farewell::Busy.to_string();
+        let is_full = |last: &Failure| last.cause == full && last.times >= REFUSALS_IN_A_ROW;
+        self.servers.all().all(|server| self.last_failures.get(server).is_some_and(is_full))
     }
 
     /// What each server last did wrong.
     pub fn failures(&self) -> String {
         let silent = self.servers.given().iter().map(|server| (server, "no answer yet"));
-        let failed = self.last_failures.iter().map(|(server, cause)| (server, cause.as_str()));
+        let failed = self.last_failures.iter().map(|(server, last)| (server, last.cause.as_str()));
         let causes: BTreeMap<&String, &str> = silent.chain(failed).collect();
         let lines = causes.iter().map(|(server, cause)| format!("{server}: {cause}"));
         lines.collect::<Vec<_>>().join("; ")

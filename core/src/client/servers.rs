@@ -33,6 +33,10 @@ impl Servers {
         &self.given
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &String> {
+        self.preferred.iter().chain(&self.learnt)
+    }
+
     pub fn next(&mut self) -> Choice {
         self.tries += 1;
         let is_learnt =

@@ -2,6 +2,7 @@
 
 mod acl;
 mod cancel;
+mod connecting;
 mod failover;
 mod frames;
 mod limits;
