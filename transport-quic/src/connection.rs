@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
 use quinn::{ConnectionError, ReadError, RecvStream, SendStream, TransportErrorCode, WriteError};
@@ -14,6 +14,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use zabra_core::transport::{Connection, Reader, Writer};
 
+use crate::budget::{Budget, Inflow, Outflow};
 use crate::dial::{Link, canonical};
 use crate::remote::Probe;
 use crate::tuning::Callers;
@@ -25,6 +26,7 @@ pub(crate) struct QuicConnection {
     probes_as_it_sends: bool,
     /// Whether a CA vouched for the other side's certificate, if it showed one.
     is_verified: bool,
+    budget: Option<Arc<Budget>>,
 }
 
 impl QuicConnection {
@@ -33,12 +35,13 @@ impl QuicConnection {
         probe: Option<Probe>,
         callers: Callers,
         is_verified: bool,
+        budget: Option<Arc<Budget>>,
     ) -> Self {
         // Beyond loopback, Linux refuses six datagrams and then only one a second. A busy link would
         // spend those six on its own packets, so a link between servers sends probes among them.
         let probes_as_it_sends =
             callers == Callers::Peers && !canonical(connection.remote_address()).ip().is_loopback();
-        Self { connection, probe: probe.map(Arc::new), probes_as_it_sends, is_verified }
+        Self { connection, probe: probe.map(Arc::new), probes_as_it_sends, is_verified, budget }
     }
 
     fn halves(&self, (stream, receive): (SendStream, RecvStream)) -> (Reader, Writer) {
@@ -47,7 +50,10 @@ impl QuicConnection {
             let _ = stream.set_priority(1);
         }
         let probe = self.probe.clone().filter(|_| self.probes_as_it_sends);
-        (Box::new(Receiving(receive)), Box::new(Sending { stream, probe }))
+        let inflow = self.budget.clone().map(|it| Inflow::new(self.connection.clone(), it));
+        let outflow = self.budget.clone().map(|it| Outflow::new(self.connection.clone(), it));
+        let receiving = Receiving { stream: receive, inflow };
+        (Box::new(receiving), Box::new(Sending { stream, probe, outflow }))
     }
 }
 
@@ -138,7 +144,10 @@ pub(crate) fn explain(error: &ConnectionError) -> io::Error {
     io::Error::new(kind, message)
 }
 
-struct Receiving(RecvStream);
+struct Receiving {
+    stream: RecvStream,
+    inflow: Option<Inflow>,
+}
 
 impl AsyncRead for Receiving {
     fn poll_read(
@@ -146,16 +155,22 @@ impl AsyncRead for Receiving {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.0.poll_read_buf(context, buffer).map_err(|error| match error {
+        let room = buffer.remaining();
+        ready!(self.stream.poll_read_buf(context, buffer)).map_err(|error| match error {
             ReadError::ConnectionLost(cause) => explain(&cause),
             other => other.into(),
-        })
+        })?;
+        if let Some(inflow) = &mut self.inflow {
+            inflow.note_read(room - buffer.remaining());
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
 struct Sending {
     stream: SendStream,
     probe: Option<Arc<Probe>>,
+    outflow: Option<Outflow>,
 }
 
 impl AsyncWrite for Sending {
@@ -164,14 +179,17 @@ impl AsyncWrite for Sending {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if let Some(probe) = &self.probe {
+        let Self { stream, probe, outflow } = &mut *self;
+        if let Some(probe) = probe {
             probe.send();
         }
-        SendStream::poll_write(Pin::new(&mut self.stream), context, bytes).map_err(|error| {
-            match error {
-                WriteError::ConnectionLost(cause) => explain(&cause),
-                other => other.into(),
-            }
+        let written = match outflow {
+            Some(outflow) => outflow.poll_write(stream, context, bytes),
+            None => SendStream::poll_write(Pin::new(stream), context, bytes),
+        };
+        written.map_err(|error| match error {
+            WriteError::ConnectionLost(cause) => explain(&cause),
+            other => other.into(),
         })
     }
 

@@ -142,7 +142,13 @@ impl Dialer<'_> {
             connection = handshake => connection?,
         };
         let probe = Probe::new(target).ok();
-        Ok(Box::new(QuicConnection::new(connection, probe, self.callers, self.certifies_names)))
+        Ok(Box::new(QuicConnection::new(
+            connection,
+            probe,
+            self.callers,
+            self.certifies_names,
+            None,
+        )))
     }
 }
 

@@ -26,7 +26,9 @@
 //! The `server` module serves the `zabra` binary. It is hidden, and is not part of the API that
 //! later releases keep.
 
+mod budget;
 mod client;
+mod congestion;
 mod connection;
 mod dial;
 mod error;

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::congestion::CubicConfig;
+use quinn::congestion::{ControllerFactory, CubicConfig};
 use quinn::{AckFrequencyConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+
+use crate::congestion::LossTolerantConfig;
 
 /// Who dials on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub(crate) const MAX_DATAGRAM_BYTES: u16 = 6500;
 const MIN_DATAGRAM_BYTES: u16 = 1200;
 /// A lost handshake packet is sent again after three times this.
 const INITIAL_RTT: Duration = Duration::from_millis(10);
+/// QUIC's default.
+const USUAL_ACK_DELAY: Duration = Duration::from_millis(25);
 const INITIAL_CONGESTION_WINDOW: u64 = 128 << 10;
 
 /// One end of one kind of link.
@@ -39,8 +43,13 @@ pub(crate) struct Tuning {
     pub streams: u32,
     /// How many unread bytes one stream may hold.
     pub stream_window: u32,
+    /// How many unread bytes all streams may hold, at first.
+    pub receive_window: u32,
     /// How many unacknowledged bytes this end keeps.
     pub send_window: u64,
+    /// How long the other end may keep an acknowledgement, beyond loopback. A packet that is lost
+    /// with none behind it is missed that much later.
+    pub ack_delay: Duration,
     /// Only frees memory: heartbeats and pings find a dead link long before.
     pub idle_timeout: Duration,
 }
@@ -49,27 +58,34 @@ impl Tuning {
     pub const CLIENT: Self = Self {
         streams: 0,
         stream_window: 2 << 20,
+        receive_window: 2 << 20,
         send_window: 2 << 20,
+        ack_delay: USUAL_ACK_DELAY,
         idle_timeout: Duration::from_secs(30),
     };
 
     pub fn paths(&self, has_offload: bool) -> Paths {
-        Paths {
-            loopback: self.transport(MAX_DATAGRAM_BYTES, has_offload),
-            network: self.transport(MIN_DATAGRAM_BYTES, has_offload),
-        }
+        let mut cubic = CubicConfig::default();
+        cubic.initial_window(INITIAL_CONGESTION_WINDOW);
+        let cubic = Arc::new(cubic);
+        // Loopback loses only what a full socket drops.
+        let mut loopback = self.transport(cubic.clone(), USUAL_ACK_DELAY);
+        loopback.initial_mtu(MAX_DATAGRAM_BYTES).enable_segmentation_offload(has_offload);
+        let mut network = self.transport(Arc::new(LossTolerantConfig(cubic)), self.ack_delay);
+        network.initial_mtu(MIN_DATAGRAM_BYTES).enable_segmentation_offload(has_offload);
+        Paths { loopback: Arc::new(loopback), network: Arc::new(network) }
     }
 
-    fn transport(&self, first_datagram_bytes: u16, has_offload: bool) -> Arc<TransportConfig> {
+    fn transport(
+        &self,
+        congestion: Arc<dyn ControllerFactory + Send + Sync>,
+        ack_delay: Duration,
+    ) -> TransportConfig {
         let mut discovery = MtuDiscoveryConfig::default();
         discovery.upper_bound(MAX_DATAGRAM_BYTES).minimum_change(64);
-        let mut congestion = CubicConfig::default();
-        congestion.initial_window(INITIAL_CONGESTION_WINDOW);
         // Most packets are answered at once, and the answer carries the acknowledgement.
         let mut acks = AckFrequencyConfig::default();
-        acks.ack_eliciting_threshold(8u32.into());
-        // Above the sum of the streams that both ends may open, so that stalled ones starve no other.
-        let receive_window = self.stream_window * (2 * self.streams + 1);
+        acks.ack_eliciting_threshold(8u32.into()).max_ack_delay(Some(ack_delay));
 
         let mut config = TransportConfig::default();
         config
@@ -77,18 +93,16 @@ impl Tuning {
             .max_concurrent_uni_streams(0u32.into())
             .datagram_receive_buffer_size(None)
             .stream_receive_window(self.stream_window.into())
-            .receive_window(receive_window.into())
+            .receive_window(self.receive_window.into())
             .send_window(self.send_window)
             .max_idle_timeout(Some(VarInt::from_u32(self.idle_timeout.as_millis() as u32).into()))
             .keep_alive_interval(Some(self.idle_timeout / 4))
             .ack_frequency_config(Some(acks))
             .initial_rtt(INITIAL_RTT)
-            .initial_mtu(first_datagram_bytes)
             .min_mtu(MIN_DATAGRAM_BYTES)
             .mtu_discovery_config(Some(discovery))
-            .congestion_controller_factory(Arc::new(congestion))
-            .enable_segmentation_offload(has_offload);
-        Arc::new(config)
+            .congestion_controller_factory(congestion);
+        config
     }
 }
 

@@ -21,7 +21,7 @@ use super::guests::Guest;
 use super::listener::{HANDSHAKE_TIMEOUT, Port};
 use super::names::subject_of;
 use crate::dial::{Link, canonical};
-use crate::tcp::{Lane, Life, NEW_LINK, Streams, TcpConnection, certificate_in};
+use crate::tcp::{Lane, Life, NEW_LINK, PIPE_BYTES, Streams, TcpConnection, certificate_in};
 use crate::tuning::Callers;
 use crate::verify::name_in;
 
@@ -29,6 +29,9 @@ use crate::verify::name_in;
 const BACKLOG: u32 = 4096;
 /// TLS bounds each of their messages to 64 KiB.
 const MAX_HANDSHAKES: usize = 1024;
+/// The size of each buffer between a client's socket and whoever serves it. Thousands that stall
+/// fill them all.
+const CLIENT_BUFFER_BYTES: usize = 8 << 10;
 /// How many streams of one link may wait to be accepted.
 const MAX_WAITING_LANES: usize = 4;
 /// How long to wait after `accept` fails, as it does while file descriptors are used up.
@@ -163,6 +166,11 @@ impl Door {
         slot: OwnedSemaphorePermit,
     ) -> Result<(), Refusal> {
         socket.set_nodelay(true)?;
+        #[cfg(target_os = "linux")]
+        if self.port.callers == Callers::Clients {
+            // Otherwise the kernel holds megabytes for each client that does not read.
+            socket2::SockRef::from(&socket).set_tcp_notsent_lowat(32 << 10)?;
+        }
         let mut first = [0];
         if socket.peek(&mut first).await? == 0 {
             return Err(Refusal::Left);
@@ -222,7 +230,12 @@ impl Door {
         address: SocketAddr,
     ) -> Result<TlsStream<TcpStream>, Refusal> {
         let (refusal, mut socket) = match start.into_stream(config).into_fallible().await {
-            Ok(stream) => return Ok(stream),
+            Ok(mut stream) => {
+                if self.port.callers == Callers::Clients {
+                    stream.get_mut().1.set_buffer_limit(Some(CLIENT_BUFFER_BYTES));
+                }
+                return Ok(stream);
+            }
             Err((error, socket)) => (Refusal::from(error), socket),
         };
         if !matches!(refusal, Refusal::Left) {
@@ -252,9 +265,9 @@ impl Door {
             let link = self.register(Joinable { lanes: lanes.clone(), life: life.clone(), owner });
             let place = lanes.try_reserve().map_err(|_| Refusal::Left)?;
             answer(&mut stream, link).await?;
-            place.send(life.carry(stream, Some(slot)));
+            place.send(life.carry(stream, PIPE_BYTES, Some(slot)));
         } else {
-            let _ = lanes.try_send(life.carry(stream, Some(slot)));
+            let _ = lanes.try_send(life.carry(stream, CLIENT_BUFFER_BYTES, Some(slot)));
         }
         let (streams, certifies_names) =
             (Streams::Accepted(accepted.into()), self.port.certifies_names);
@@ -283,7 +296,7 @@ impl Door {
         };
         let place = lanes.try_reserve().map_err(|_| Refusal::Left)?;
         answer(&mut stream, number).await?;
-        place.send(life.carry(stream, Some(slot)));
+        place.send(life.carry(stream, PIPE_BYTES, Some(slot)));
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ use super::door::{Door, NO_CERTIFICATE, UNKNOWN_CA};
 use super::guests::Reception;
 use super::names::check_host;
 use super::tls::ServerTls;
+use crate::budget::Budget;
 use crate::connection::{QuicConnection, explain};
 use crate::dial::{Link, canonical};
 use crate::keyring::Reloading;
@@ -40,6 +41,8 @@ pub(super) struct Port {
     /// Signs the tokens with which callers prove their address.
     pub token_key: Arc<dyn HandshakeTokenKey>,
     pub max_connections: usize,
+    /// Peers are few, and need none.
+    pub budget: Option<Arc<Budget>>,
     /// Whether the name in a caller's certificate says who it is.
     pub certifies_names: bool,
     /// Whether a caller's certificate must name its host.
@@ -96,7 +99,8 @@ impl Port {
         let finished = tokio::time::timeout(HANDSHAKE_TIMEOUT, connecting).await?;
         let connection = finished.map_err(|error| refusal(&error))?;
         let probe = probe.filter(is_truthful);
-        Ok(Box::new(QuicConnection::new(connection, probe, self.callers, self.certifies_names)))
+        let (is_verified, budget) = (self.certifies_names, self.budget.clone());
+        Ok(Box::new(QuicConnection::new(connection, probe, self.callers, is_verified, budget)))
     }
 
     /// The last step for a caller over either route, which also logs why one is not trusted.

@@ -20,19 +20,28 @@ use super::listener::{MAX_ARRIVALS, Port, PortListener};
 use super::names::check_host;
 use super::tls::ServerTls;
 use super::{Guests, PortOptions, door};
+use crate::budget::{NARROW_RECEIVE_WINDOW, WIDE_RECEIVE_WINDOW, WIDE_SEND_WINDOW};
 use crate::dial::{Dialer, host_of};
 use crate::keyring::{RELOAD_INTERVAL, Reloading, read_key};
 use crate::socket::{self, SOCKET_BUFFER_BYTES};
 use crate::tuning::{Callers, Tuning};
 use crate::{Error, Result, Route};
 
-const FOR_CLIENTS: Tuning =
-    Tuning { streams: 1, stream_window: 256 << 10, send_window: 1 << 20, ..Tuning::CLIENT };
-/// The send window is above what bulk streams can have in flight, which leaves room for heartbeats.
+const FOR_CLIENTS: Tuning = Tuning {
+    streams: 1,
+    stream_window: WIDE_RECEIVE_WINDOW,
+    receive_window: NARROW_RECEIVE_WINDOW,
+    send_window: WIDE_SEND_WINDOW as u64,
+    ..Tuning::CLIENT
+};
+/// Both windows are above the sum of the streams that the two ends may open, so that bulk data
+/// leaves room for heartbeats.
 const FOR_PEERS: Tuning = Tuning {
     streams: 4,
     stream_window: 4 << 20,
+    receive_window: 36 << 20,
     send_window: 36 << 20,
+    ack_delay: Duration::from_millis(2),
     idle_timeout: Duration::from_secs(10),
 };
 
@@ -140,6 +149,7 @@ impl PortOptions {
                 derive("tokens").as_ref(),
             )),
             max_connections,
+            budget: (callers == Callers::Clients).then(Arc::default),
             certifies_names: self.verifies(callers) && !has_peer_stores,
             checks_hosts: callers == Callers::Peers && self.checks_peer_hosts(),
             doors: Mutex::new(tcp.into_iter().collect()),

@@ -13,9 +13,9 @@ use zabra_core::transport::{Reader, Writer};
 use crate::connection::{distrust, rejection};
 
 /// What a stream holds in each direction, beyond the buffers of TLS and the kernel.
-const PIPE_BYTES: usize = 64 << 10;
+pub(crate) const PIPE_BYTES: usize = 64 << 10;
 /// One TLS record.
-const COPY_BYTES: usize = 16 << 10;
+const MAX_COPY_BYTES: usize = 16 << 10;
 
 pub(crate) type Lane = (Reader, Writer);
 
@@ -38,18 +38,14 @@ impl Life {
     pub fn carry(
         self: &Arc<Self>,
         mut stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        pipe_bytes: usize,
         slot: Option<OwnedSemaphorePermit>,
     ) -> Lane {
-        let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
-        let life = self.clone();
+        let (near, mut far) = tokio::io::duplex(pipe_bytes);
+        let (life, size) = (self.clone(), pipe_bytes.min(MAX_COPY_BYTES));
         tokio::spawn(async move {
             let _slot = slot;
-            let copy = tokio::io::copy_bidirectional_with_sizes(
-                &mut stream,
-                &mut far,
-                COPY_BYTES,
-                COPY_BYTES,
-            );
+            let copy = tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut far, size, size);
             // The end comes first, or a closed connection could pass for a finished stream.
             tokio::select! {
                 biased;

@@ -25,7 +25,7 @@ use tokio_rustls::client::TlsStream;
 use zabra_core::transport::{Connection, Reader, Writer};
 
 use self::lane::explain;
-pub(crate) use self::lane::{Lane, Life};
+pub(crate) use self::lane::{Lane, Life, PIPE_BYTES};
 use crate::dial::{Link, nothing_listens};
 use crate::tuning::Callers;
 use crate::verify::name_in;
@@ -56,7 +56,8 @@ impl Line {
             Callers::Peers => Some((self, join(&mut stream, NEW_LINK).await?)),
         };
         let life = Arc::new(Life::default());
-        let streams = Streams::Opened { first: Mutex::new(Some(life.carry(stream, None))), more };
+        let streams =
+            Streams::Opened { first: Mutex::new(Some(life.carry(stream, PIPE_BYTES, None))), more };
         Ok(Box::new(TcpConnection { life, streams, address, certificate, certifies_names }))
     }
 
@@ -132,7 +133,7 @@ impl Connection for TcpConnection {
                 return Err(io::Error::other("its certificate changed meanwhile"));
             }
             join(&mut stream, *link).await?;
-            Ok(self.life.carry(stream, None))
+            Ok(self.life.carry(stream, PIPE_BYTES, None))
         };
         tokio::select! {
             biased;

@@ -152,7 +152,7 @@ async fn a_client_gets_one_stream_and_a_bounded_window() {
     let (dialed, accepted) = tokio::try_join!(quic.connect(&address), accept).unwrap();
 
     let (_unread, mut requests) = dialed.open().await.unwrap();
-    assert!(bytes_taken_until_blocked(&mut requests).await <= 256 << 10);
+    assert!(bytes_taken_until_blocked(&mut requests).await <= 16 << 10);
     assert!(timeout(STALL, dialed.open()).await.is_err(), "a second stream was granted");
     let (_unread, mut replies) = accepted.accept().await.unwrap();
     assert!(bytes_taken_until_blocked(&mut replies).await <= 2 << 20);

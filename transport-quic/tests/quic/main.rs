@@ -1,5 +1,6 @@
 //! The transport on real sockets.
 
+mod budget;
 mod links;
 mod loss;
 mod moving;
