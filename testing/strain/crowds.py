@@ -27,10 +27,6 @@ def with_large_node(trial: Trial) -> tuple[Ensemble, str]:
     return ensemble, address
 
 
-def hold(trial: Trial) -> float:
-    return float(trial.options.seconds or HOLD_SECONDS)
-
-
 def read_large_node(trial: Trial, address: str) -> None:
     """A newcomer's large requests are served too, not only a bystander's small ones."""
     began = time.monotonic()
@@ -67,7 +63,7 @@ def crowd_on_tcp(trial: Trial, data: bytes) -> None:
     ensemble, address = with_large_node(trial)
     with trial.watching(ensemble, MAX_MIB):
         crowd = sessions(address, trial.scaled(CLIENTS), is_narrow=True)
-        push(keep_open(trial, [client.link for client in crowd]), data, hold(trial))
+        push(keep_open(trial, [client.link for client in crowd]), data, trial.seconds(HOLD_SECONDS))
         read_large_node(trial, address)
 
 
@@ -79,6 +75,43 @@ def unread(trial: Trial) -> None:
 def unfinished(trial: Trial) -> None:
     """5,000 clients of the ZooKeeper port each send all but the last byte of a 1 MB write"""
     crowd_on_tcp(trial, packet(put("/large", MEGABYTE))[:-1])
+
+
+def native_crowd(trial: Trial, habit: str, route: str) -> None:
+    ensemble, address = with_large_node(trial)
+    command = [trial.options.crowd, habit, route, address, f"--clients={trial.scaled(CLIENTS)}"]
+    with trial.watching(ensemble, MAX_MIB):
+        crowd = trial.cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+        trial.cleanup.callback(crowd.kill)
+        if not crowd.stdout or crowd.stdout.readline() != b"ready\n":
+            raise RuntimeError("the crowd could not connect")
+        time.sleep(trial.seconds(HOLD_SECONDS))
+        read_large_node(trial, address)
+
+
+def unread_quic(trial: Trial) -> None:
+    """As `unread`, over QUIC"""
+    native_crowd(trial, "unread", "quic")
+
+
+def deaf_quic(trial: Trial) -> None:
+    """The same from clients that offer large windows, and then acknowledge nothing"""
+    native_crowd(trial, "deaf", "quic")
+
+
+def unfinished_quic(trial: Trial) -> None:
+    """As `unfinished`, over QUIC"""
+    native_crowd(trial, "unfinished", "quic")
+
+
+def unread_tls(trial: Trial) -> None:
+    """As `unread`, in the native protocol over TLS and TCP"""
+    native_crowd(trial, "unread", "tls")
+
+
+def unfinished_tls(trial: Trial) -> None:
+    """As `unfinished`, in the native protocol over TLS and TCP"""
+    native_crowd(trial, "unfinished", "tls")
 
 
 def unread_http(trial: Trial) -> None:
@@ -112,8 +145,17 @@ def unread_http(trial: Trial) -> None:
     requests = f"GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n".encode() * REQUESTS_EACH
     with trial.watching(ensemble), trial.measuring_memory("service", [service.pid], MAX_MIB):
         crowd = [dial(address, is_narrow=True) for _ in range(trial.scaled(2000))]
-        push(keep_open(trial, crowd), requests, hold(trial))
+        push(keep_open(trial, crowd), requests, trial.seconds(HOLD_SECONDS))
         trial.figures["large_read_ms"] = milliseconds_to_fetch()
 
 
-TRIALS = [unread, unfinished, unread_http]
+TRIALS = [
+    unread,
+    unfinished,
+    unread_quic,
+    deaf_quic,
+    unfinished_quic,
+    unread_tls,
+    unfinished_tls,
+    unread_http,
+]

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ensemble import Zabra
 from session import CLOSE, OK, Request, Session, children, create, put, sessions
 from trial import Trial
 
@@ -91,14 +90,14 @@ def large_writes(trial: Trial) -> None:
 def overrun(trial: Trial) -> None:
     """200 clients each create three values of 1 MB, under a limit of 20 MiB"""
     limit, count = 20 << 20, max(trial.scaled(200), 20)
-    assert isinstance(trial.system, Zabra), "only zabra has this limit"
-    trial.system = replace(trial.system, flags=("--max-data-bytes", str(limit)))
+    trial.system = replace(trial.zabra, flags=("--max-data-bytes", str(limit)))
     ensemble = trial.ensemble()
     writers = [Session(ensemble.hosts(n % 3 + 1)).welcomed() for n in range(count)]
     work = [[create(f"/large-{n}-{k}", MEGABYTE) for k in range(3)] for n in range(count)]
     stored = sum(code == OK for code, _ in at_once(writers, work)) * len(MEGABYTE)
     trial.figures["stored_mib"] = round(stored / 2**20, 1)
-    trial.require(stored <= limit, "the limit was overrun")
+    # The write that crosses the limit is the one that makes the tree full.
+    trial.require(stored <= limit + len(MEGABYTE), "the limit was overrun")
     trial.require(stored > limit / 2, "writes were refused far below the limit")
 
 

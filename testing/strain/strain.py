@@ -7,22 +7,21 @@ memory, and never on speed, which it only reports.
 from __future__ import annotations
 
 import argparse
-import json
 import resource
 import signal
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 import crowds
 import heavy
+import links
 from ensemble import System, Zabra, ZooKeeper
 from load import RELEASE
-from meters import others_meter
+from network import Shape
 from trial import Trial
 
-GROUPS = {"heavy": heavy.TRIALS, "crowds": crowds.TRIALS}
+GROUPS = {"heavy": heavy.TRIALS, "crowds": crowds.TRIALS, "links": links.TRIALS}
 TRIALS = {body.__name__.replace("_", "-"): body for group in GROUPS.values() for body in group}
 
 
@@ -41,27 +40,31 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("trials", nargs="+", choices=[*GROUPS, *TRIALS], metavar="TRIAL", help="or a group")
     add("--zabra", type=Path, metavar="BIN", default=RELEASE / "zabra")
+    add("--zkload", type=Path, metavar="BIN", help="default: in examples/ beside zabra")
+    add("--crowd", type=Path, metavar="BIN", help="default: in examples/ beside zabra")
+    add("--link", type=link, action="append", metavar="MS,PERCENT", help="round trip and loss")
+    add("--congestion", choices=["cubic", "bbr"], default="cubic", help="of TCP (%(default)s)")
     add("--zookeeper", action="store_true", help="try Debian's ZooKeeper instead")
     add("--scale", type=float, default=1, help="multiplies the nodes or clients (%(default)s)")
     add("--seconds", type=float, help="how long a crowd stays or a load runs")
     add("--cap-mib", type=int, default=3072, help="a process past it is killed (%(default)s)")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.zkload = options.zkload or options.zabra.parent / "examples/zkload"
+    options.crowd = options.crowd or options.zabra.parent / "examples/crowd"
+    return options
+
+
+def link(text: str) -> Shape:
+    round_trip_ms, loss_percent = map(float, text.split(","))
+    return Shape(round_trip_ms, loss_percent)
 
 
 def passes(body: Callable[[Trial], None], options: argparse.Namespace) -> bool:
     system: System = ZooKeeper() if options.zookeeper else Zabra(options.zabra)
-    trial = Trial(options, system)
-    with others_meter() as machine:
-        try:
-            with trial.cleanup:
-                body(trial)
-        except (OSError, RuntimeError) as error:
-            traceback.print_exc()
-            trial.failures.append(str(error).partition("\n")[0])
-    line = {"trial": body.__name__.replace("_", "-"), "system": system.name, **trial.figures}
-    line |= {"other_cores": round(machine["other_cores"], 1), "failures": trial.failures}
-    print(json.dumps(line), flush=True)
-    return not trial.failures
+    whole = Trial(body.__name__.replace("_", "-"), options, system)
+    with whole.part() as trial:
+        body(trial)
+    return not whole.all_failures
 
 
 def main() -> None:

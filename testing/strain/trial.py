@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import random
 import re
 import signal
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from typing import Any
 
 from bystander import Bystander
 from ensemble import LOOPBACK, Ensemble, Placement, PortInUse, System, Zabra
+from meters import others_meter
 
 # Below the ports that the kernel gives to callers.
 BASE_PORTS = range(22000, 32000, 30)
@@ -23,15 +26,45 @@ BASE_PORTS = range(22000, 32000, 30)
 
 @dataclass
 class Trial:
+    name: str
     options: argparse.Namespace
     system: System
     figures: dict[str, Any] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    # The failures of all parts, at any depth.
+    all_failures: list[str] = field(default_factory=list)
     cleanup: ExitStack = field(default_factory=ExitStack)
 
     @property
     def is_zabra(self) -> bool:
         return isinstance(self.system, Zabra)
+
+    @property
+    def zabra(self) -> Zabra:
+        if not isinstance(self.system, Zabra):
+            raise RuntimeError("this trial is only for zabra")
+        return self.system
+
+    @contextmanager
+    def part(self) -> Iterator[Trial]:
+        """A trial within this one. When it ends it is cleaned up and printed, unless it has
+        nothing to say, and its failures count as this one's."""
+        part = Trial(self.name, self.options, self.system, all_failures=self.all_failures)
+        with others_meter() as machine:
+            try:
+                with part.cleanup:
+                    yield part
+            except (OSError, RuntimeError) as error:
+                traceback.print_exc()
+                part.failures.append(str(error).partition("\n")[0])
+        self.all_failures += part.failures
+        if part.figures or part.failures:
+            line = {"trial": self.name, "system": self.system.name, **part.figures}
+            line |= {"other_cores": round(machine["other_cores"], 1), "failures": part.failures}
+            print(json.dumps(line), flush=True)
+
+    def seconds(self, default: float) -> float:
+        return float(self.options.seconds or default)
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.options.scale))
@@ -64,7 +97,10 @@ class Trial:
                     seen = bystander.finish()
                     self.figures[f"bystander_at_{name}"] = vars(seen)
                     self.require(not seen.drops, f"the {name} dropped a bystander")
-        self.figures["elections"] = elections = epoch(ensemble) - before
+        self.count_elections(ensemble, before)
+
+    def count_elections(self, ensemble: Ensemble, earlier_epoch: int) -> None:
+        self.figures["elections"] = elections = epoch(ensemble) - earlier_epoch
         self.require(not elections, "there was an election")
 
     @contextmanager
