@@ -162,7 +162,7 @@ impl ZooKeeper {
             );
         }
         let config = Some(config).filter(|_| self.enabled != Some(false));
-        Ok((ports.guest_certificates(certificates), config))
+        Ok((ports.zookeeper_certificates(certificates), config))
     }
 
     /// Plain text is not allowed unasked where that would undo the protection of TLS.

@@ -15,10 +15,10 @@ use tokio_util::sync::CancellationToken;
 use zabra_core::transport::{Connection, Handshake, Listener};
 
 use super::Refusals;
-use super::door::{Door, NO_CERTIFICATE, UNKNOWN_CA};
-use super::guests::Reception;
 use super::names::check_host;
+use super::tcp_acceptor::{NO_CERTIFICATE, TcpAcceptor, UNKNOWN_CA};
 use super::tls::ServerTls;
+use super::zookeeper::ZooKeeperSink;
 use crate::budget::Budget;
 use crate::connection::{QuicConnection, explain};
 use crate::dial::{Link, canonical};
@@ -48,10 +48,10 @@ pub(super) struct Port {
     /// Whether a caller's certificate must name its host.
     pub checks_hosts: bool,
     /// The TCP sockets that are bound and not yet served, and whether each takes only TLS.
-    pub doors: Mutex<Vec<(TcpListener, bool)>>,
+    pub tcp_listeners: Mutex<Vec<(TcpListener, bool)>>,
     /// One for each TCP connection.
     pub slots: Arc<Semaphore>,
-    pub reception: OnceLock<Reception>,
+    pub zookeeper_sink: OnceLock<ZooKeeperSink>,
     pub refusals: Arc<Refusals>,
     /// Ends the TCP sockets and their native connections.
     pub closing: CancellationToken,
@@ -159,10 +159,10 @@ pub(super) struct PortListener {
 impl PortListener {
     pub fn new(port: Arc<Port>) -> Self {
         let (natives, over_tcp) = mpsc::channel(MAX_ARRIVALS);
-        for (listener, is_tls_only) in port.doors.lock().unwrap().drain(..) {
-            let door = Door::new(port.clone(), is_tls_only, natives.clone());
+        for (listener, is_tls_only) in port.tcp_listeners.lock().unwrap().drain(..) {
+            let acceptor = TcpAcceptor::new(port.clone(), is_tls_only, natives.clone());
             port.runtime
-                .spawn(port.closing.clone().run_until_cancelled_owned(door.serve(listener)));
+                .spawn(port.closing.clone().run_until_cancelled_owned(acceptor.serve(listener)));
         }
         Self { port, over_tcp: over_tcp.into() }
     }

@@ -13,8 +13,6 @@
 //! ```
 
 mod authority;
-mod door;
-mod guests;
 mod ids;
 mod listener;
 mod names;
@@ -22,13 +20,15 @@ mod options;
 mod ports;
 mod refusals;
 mod stores;
+mod tcp_acceptor;
 mod tls;
 mod trust;
+mod zookeeper;
 
 pub use authority::{Authority, Issued};
-pub use guests::{ClientCertificates, Guest, Guests, Stream};
 pub use names::subject_of;
 pub use options::PortOptions;
 pub use ports::Ports;
 pub use refusals::Refusals;
 pub use stores::{Contents, Password, Store, Stores};
+pub use zookeeper::{ClientCertificates, Stream, ZooKeeperCaller, ZooKeeperCallers};

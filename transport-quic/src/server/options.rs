@@ -26,7 +26,7 @@ pub struct PortOptions {
     pub(super) id: ServerId,
     pub(super) security: Security,
     pub(super) native_clients: NativeClients,
-    pub(super) guest_certificates: ClientCertificates,
+    pub(super) zookeeper_certificates: ClientCertificates,
     pub(super) client_stores: Option<Stores>,
     peer_stores: Option<Stores>,
     checks_peer_hosts: bool,
@@ -43,7 +43,7 @@ impl PortOptions {
             id,
             security,
             native_clients: NativeClients::Anyone,
-            guest_certificates: ClientCertificates::Optional,
+            zookeeper_certificates: ClientCertificates::Optional,
             client_stores: None,
             peer_stores: None,
             checks_peer_hosts: false,
@@ -75,13 +75,13 @@ impl PortOptions {
         self.native_clients == NativeClients::Nobody
     }
 
-    /// Whether guests show certificates. Default: they may.
-    pub fn guest_certificates(mut self, certificates: ClientCertificates) -> Self {
-        self.guest_certificates = certificates;
+    /// Whether ZooKeeper's clients show certificates. Default: they may.
+    pub fn zookeeper_certificates(mut self, certificates: ClientCertificates) -> Self {
+        self.zookeeper_certificates = certificates;
         self
     }
 
-    /// Serves guests from these, and native clients too unless there is a CA.
+    /// Serves ZooKeeper's clients from these, and native clients too unless there is a CA.
     pub fn client_stores(mut self, stores: Stores) -> Self {
         self.client_stores = Some(stores);
         self
@@ -106,7 +106,7 @@ impl PortOptions {
         self
     }
 
-    /// How many file descriptors the TCP connections of clients and guests may take.
+    /// How many file descriptors the TCP connections of all clients may take.
     pub fn max_sockets(mut self, limit: usize) -> Self {
         self.max_client_sockets = limit;
         self

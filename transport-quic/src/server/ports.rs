@@ -14,12 +14,12 @@ use tokio::task::JoinSet;
 use zabra_core::server::Network;
 use zabra_core::transport::{Connection, Listener, Transport};
 
-use super::guests::Reception;
 use super::ids::TaggedIds;
 use super::listener::{MAX_ARRIVALS, Port, PortListener};
 use super::names::check_host;
 use super::tls::ServerTls;
-use super::{Guests, PortOptions, door};
+use super::zookeeper::ZooKeeperSink;
+use super::{PortOptions, ZooKeeperCallers, tcp_acceptor};
 use crate::budget::{NARROW_RECEIVE_WINDOW, WIDE_RECEIVE_WINDOW, WIDE_SEND_WINDOW};
 use crate::dial::{Dialer, host_of};
 use crate::keyring::{RELOAD_INTERVAL, Reloading, read_key};
@@ -152,9 +152,9 @@ impl PortOptions {
             budget: (callers == Callers::Clients).then(Arc::default),
             certifies_names: self.verifies(callers) && !has_peer_stores,
             checks_hosts: callers == Callers::Peers && self.checks_peer_hosts(),
-            doors: Mutex::new(tcp.into_iter().collect()),
+            tcp_listeners: Mutex::new(tcp.into_iter().collect()),
             slots: Arc::new(Semaphore::new(max_sockets.min(Semaphore::MAX_PERMITS))),
-            reception: OnceLock::new(),
+            zookeeper_sink: OnceLock::new(),
             refusals: Arc::default(),
             closing: Default::default(),
             runtime: tokio::runtime::Handle::current(),
@@ -189,7 +189,7 @@ fn bind_both(
                 io::ErrorKind::AddrInUse => Error::PortInUse { address },
                 _ => Error::Listen { address, cause },
             })?;
-        let tcp = endpoint.local_addr().and_then(door::listen);
+        let tcp = endpoint.local_addr().and_then(tcp_acceptor::listen);
         attempts_left -= 1;
         if tcp.is_ok() || attempts_left == 0 {
             return Ok((endpoint, granted, tcp));
@@ -223,30 +223,37 @@ impl Ports {
     }
 
     /// Also takes callers of another protocol on the client port's TCP side: on TLS, and with
-    /// `allows_plain_text` without it. `secure` is a further address, which takes only guests on TLS.
+    /// `allows_plain_text` without it. `secure` is a further address, which takes only them on TLS.
     /// Call it once, on the ports' runtime and before [`Ports::client_listener`].
     ///
     /// # Errors
     /// [`Error::ListenOnTcp`]; [`Error::Setting`] if `secure` would take plain text.
-    pub fn guests(&self, allows_plain_text: bool, secure: Option<SocketAddr>) -> Result<Guests> {
-        let listen =
-            |address| door::listen(address).map_err(|cause| Error::ListenOnTcp { address, cause });
+    pub fn zookeeper_callers(
+        &self,
+        allows_plain_text: bool,
+        secure: Option<SocketAddr>,
+    ) -> Result<ZooKeeperCallers> {
+        let listen = |address| {
+            tcp_acceptor::listen(address).map_err(|cause| Error::ListenOnTcp { address, cause })
+        };
         if allows_plain_text && secure == Some(self.client_address()) {
             return Err(Error::setting(
                 "the secure port is also the client port, which allows plain text; turn that off, \
                  or give each its own number (in a zoo.cfg, `client.portUnification` shares one)",
             ));
         }
-        let mut doors = self.clients.doors.lock().unwrap();
-        if doors.is_empty() && (allows_plain_text || secure.is_some()) {
-            doors.push((listen(self.client_address())?, false));
+        let mut tcp_listeners = self.clients.tcp_listeners.lock().unwrap();
+        if tcp_listeners.is_empty() && (allows_plain_text || secure.is_some()) {
+            tcp_listeners.push((listen(self.client_address())?, false));
         }
         if let Some(address) = secure.filter(|&address| address != self.client_address()) {
-            doors.push((listen(address)?, true));
+            tcp_listeners.push((listen(address)?, true));
         }
         let (sender, arrivals) = mpsc::channel(MAX_ARRIVALS);
-        self.clients.reception.get_or_init(|| Reception { arrivals: sender, allows_plain_text });
-        Ok(Guests {
+        self.clients
+            .zookeeper_sink
+            .get_or_init(|| ZooKeeperSink { arrivals: sender, allows_plain_text });
+        Ok(ZooKeeperCallers {
             arrivals,
             refusals: self.clients.refusals.clone(),
             port: self.client_address().port(),

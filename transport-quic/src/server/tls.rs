@@ -33,9 +33,9 @@ pub(super) struct ServerTls {
     for_clients: Accepting,
     for_peers: Accepting,
     pub to_peers: Dialing,
-    pub for_guests: Option<Arc<ServerConfig>>,
-    /// Whether guests' certificates come from the CA of the native clients.
-    pub names_guests: bool,
+    pub for_zookeeper: Option<Arc<ServerConfig>>,
+    /// Whether the certificates of ZooKeeper's clients come from the CA of the native clients.
+    pub names_zookeeper_callers: bool,
 }
 
 /// What a port shows, and whom it trusts.
@@ -88,7 +88,7 @@ impl Side {
     }
 
     /// Other clients than zabra's need the library's whole choice of suites and key exchanges.
-    fn for_guests(self, stores: Option<&Stores>) -> Result<Arc<ServerConfig>> {
+    fn for_zookeeper(self, stores: Option<&Stores>) -> Result<Arc<ServerConfig>> {
         let allows = |list: Option<&Vec<String>>, name: &str| {
             list.is_none_or(|list| {
                 list.is_empty() || list.iter().any(|it| it.eq_ignore_ascii_case(name))
@@ -144,16 +144,17 @@ impl ServerTls {
             NativeClients::Certified => clients.asking(ClientCertificates::Required)?,
             NativeClients::Nobody => Side { trust: Some(Trust::default()), ..clients },
         };
-        let names_guests = of_clients.is_none();
-        let for_guests = of_clients.or(keyring.identity.is_some().then_some(own)).map(|side| {
-            side.asking(options.guest_certificates)?.for_guests(options.client_stores.as_ref())
+        let names_zookeeper_callers = of_clients.is_none();
+        let for_zookeeper = of_clients.or(keyring.identity.is_some().then_some(own)).map(|side| {
+            side.asking(options.zookeeper_certificates)?
+                .for_zookeeper(options.client_stores.as_ref())
         });
         Ok(Self {
             for_clients: clients.for_natives(Callers::Clients)?,
             for_peers: peers.for_natives(Callers::Peers)?,
             to_peers,
-            for_guests: for_guests.transpose()?,
-            names_guests,
+            for_zookeeper: for_zookeeper.transpose()?,
+            names_zookeeper_callers,
         })
     }
 

@@ -1,4 +1,4 @@
-//! The native protocol on TLS over TCP, the choice between the routes, and the port's guests.
+//! The native protocol on TLS over TCP, the choice between the routes, and ZooKeeper's clients.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};
@@ -127,21 +127,23 @@ async fn idle_connections_give_way_to_a_real_caller() {
 }
 
 #[tokio::test]
-async fn plain_text_reaches_the_guests_only_where_it_is_allowed() {
+async fn plain_text_reaches_zookeeper_callers_only_where_it_is_allowed() {
     for is_allowed in [true, false] {
         let (ports, secure) = (bind(1, Security::new()), lonely_port());
-        let mut guests = ports.guests(is_allowed, Some(secure)).unwrap();
+        let mut zookeeper_callers = ports.zookeeper_callers(is_allowed, Some(secure)).unwrap();
         echo(ports.client_listener());
         refusal(&only(Route::Tcp, Security::new()), secure).await;
-        assert!(ports.guests(true, Some(ports.client_address())).is_err());
+        assert!(ports.zookeeper_callers(true, Some(ports.client_address())).is_err());
         for (address, gets_in) in [(secure, false), (ports.client_address(), is_allowed)] {
             let mut caller = TcpStream::connect(address).await.unwrap();
             caller.write_all(b"ruok").await.unwrap();
             if gets_in {
-                let mut guest = soon(guests.arrivals.recv()).await.unwrap();
-                assert_eq!(soon(guest.stream.read_u32()).await.unwrap().to_be_bytes(), *b"ruok");
+                let mut taken = soon(zookeeper_callers.arrivals.recv()).await.unwrap();
+                assert_eq!(soon(taken.stream.read_u32()).await.unwrap().to_be_bytes(), *b"ruok");
             } else {
-                assert!(soon(caller.read_u8()).await.is_err() && guests.arrivals.is_empty());
+                assert!(
+                    soon(caller.read_u8()).await.is_err() && zookeeper_callers.arrivals.is_empty()
+                );
             }
         }
     }
@@ -152,7 +154,14 @@ async fn a_tcp_port_that_is_taken_matters_only_to_what_needs_it() {
     let taken = TcpListener::bind(lonely_port()).await.unwrap();
     let address = taken.local_addr().unwrap();
     let ports = options(1, Security::new()).bind(address, any_port()).unwrap();
-    assert!(ports.guests(true, None).err().unwrap().to_string().contains("cannot listen on TCP"));
+    assert!(
+        ports
+            .zookeeper_callers(true, None)
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("cannot listen on TCP")
+    );
     echo(ports.client_listener());
     call(&only(Route::Auto, Security::new()), address).await.unwrap();
 }

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use zabra_core::protocol::Farewell;
 use zabra_core::server::{Caller, Dialect};
-use zabra_quic::server::{Guest, Stream};
+use zabra_quic::server::{Stream, ZooKeeperCaller};
 
 use super::audit::Audit;
 use super::logins::Logins;
@@ -48,9 +48,9 @@ enum Opening {
     Connect(Connect),
 }
 
-pub(super) async fn run(mut guest: Guest, entry: TableEntry, port: Arc<Port>) {
-    entry.stats().is_secure = guest.is_secure;
-    let ended = converse(&mut guest, &entry, &port).await;
+pub(super) async fn run(mut caller: ZooKeeperCaller, entry: TableEntry, port: Arc<Port>) {
+    entry.stats().is_secure = caller.is_secure;
+    let ended = converse(&mut caller, &entry, &port).await;
     let (client, session) = {
         let stats = entry.stats();
         (stats.address, stats.session)
@@ -65,14 +65,18 @@ pub(super) async fn run(mut guest: Guest, entry: TableEntry, port: Arc<Port>) {
     }
     // Closing a socket with unread input resets it, which can cost the client its last answer.
     let parting = async {
-        guest.stream.shutdown().await?;
-        tokio::io::copy(&mut guest.stream, &mut tokio::io::sink()).await
+        caller.stream.shutdown().await?;
+        tokio::io::copy(&mut caller.stream, &mut tokio::io::sink()).await
     };
     let _ = timeout(LINGER, parting).await;
 }
 
-async fn converse(guest: &mut Guest, entry: &TableEntry, port: &Port) -> Result<(), Hangup> {
-    let stream = &mut *guest.stream;
+async fn converse(
+    caller: &mut ZooKeeperCaller,
+    entry: &TableEntry,
+    port: &Port,
+) -> Result<(), Hangup> {
+    let stream = &mut *caller.stream;
     let mut input = Vec::new();
     let opening = timeout(OPENING_TIMEOUT, read_opening(stream, &mut input)).await??;
     entry.stats().traffic.received += 1;
@@ -86,7 +90,7 @@ async fn converse(guest: &mut Guest, entry: &TableEntry, port: &Port) -> Result<
             return send_first(stream, entry, answer.as_bytes()).await;
         }
     };
-    let address = guest.address.ip();
+    let address = caller.address.ip();
     let accepts_read_only = port.config.allows_read_only && connect.read_only == Some(true);
     let dialect = Dialect::ZooKeeper { seen: connect.seen, accepts_read_only };
     let attached = match connect.hello.clone() {
@@ -101,11 +105,11 @@ async fn converse(guest: &mut Guest, entry: &TableEntry, port: &Port) -> Result<
         // With no answer at all, the client keeps its session and tries another server.
         Err(farewell) => return Err(farewell.into()),
     };
-    submitter.note_port(guest.address.port());
+    submitter.note_port(caller.address.port());
     entry.stats().session = Some((welcome.session, welcome.timeout_ms));
     let audit = port.config.is_audited.then(|| Audit::new(welcome.session, address));
-    let mut logins = Logins::new(port, guest.address, audit.as_ref());
-    let names = guest.subject.take().into_iter().chain(guest.certified_name.take());
+    let mut logins = Logins::new(port, caller.address, audit.as_ref());
+    let names = caller.subject.take().into_iter().chain(caller.certified_name.take());
     logins.certify(names.collect(), &submitter)?;
     send_first(stream, entry, &connect.answer(Some(&welcome))).await?;
     let encoder = wire::Encoder::new(connect.seen, &port.config.membership);

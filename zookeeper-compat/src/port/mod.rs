@@ -1,4 +1,4 @@
-//! The front end that speaks ZooKeeper's protocol, to the guests of the client port.
+//! The front end that speaks ZooKeeper's protocol, to its callers on the client port.
 
 mod audit;
 mod commands;
@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use zabra_core::Identity;
 use zabra_core::server::{ServerConfig, ServerHandle};
-use zabra_quic::server::{Guest, Guests, Ports, Refusals};
+use zabra_quic::server::{Ports, Refusals, ZooKeeperCaller, ZooKeeperCallers};
 
 pub use self::commands::Commands;
 pub use self::logins::Scheme;
@@ -122,14 +122,14 @@ pub enum FrontError {
 
 /// The front end, with its ports and its users, before its server has started.
 pub struct Front {
-    guests: Guests,
+    callers: ZooKeeperCallers,
     peer_number: u16,
     sasl: Option<Mechanism>,
     config: PortConfig,
 }
 
 impl Front {
-    /// Takes the guests of `ports`. Call it on their runtime.
+    /// Takes ZooKeeper's clients from `ports`. Call it on their runtime.
     ///
     /// # Errors
     /// See [`FrontError`].
@@ -151,8 +151,8 @@ impl Front {
                 "the audit log has the writes of ZooKeeper's clients, and no native one's"
             );
         }
-        let guests = ports.guests(config.allows_plain_text, config.secure_listen)?;
-        Ok(Self { guests, peer_number: ports.peer_address().port(), sasl, config })
+        let callers = ports.zookeeper_callers(config.allows_plain_text, config.secure_listen)?;
+        Ok(Self { callers, peer_number: ports.peer_address().port(), sasl, config })
     }
 
     /// Gives the future that serves ZooKeeper's clients from `server`, which was started with
@@ -163,36 +163,36 @@ impl Front {
         server: ServerHandle,
         server_config: ServerConfig,
     ) -> (impl Future<Output = ()>, Commands) {
-        let Self { guests, peer_number, sasl, config } = self;
+        let Self { callers, peer_number, sasl, config } = self;
         let port = Arc::new(Port {
             server,
             server_config,
             config,
-            number: guests.port,
-            secure_number: guests.secure_port,
+            number: callers.port,
+            secure_number: callers.secure_port,
             peer_number,
             sasl,
-            refusals: guests.refusals,
+            refusals: callers.refusals,
             table: Arc::default(),
             started: Instant::now(),
         });
-        (serve(port.clone(), guests.arrivals), Commands(port))
+        (serve(port.clone(), callers.arrivals), Commands(port))
     }
 }
 
-async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
+async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<ZooKeeperCaller>) {
     let (in_all, per_address) =
         (port.server_config.limits.max_connections, port.config.max_connections_per_address);
     let (mut connections, mut newcomers) = (JoinSet::new(), VecDeque::<Newcomer>::new());
     loop {
-        let guest = tokio::select! {
-            guest = arrivals.recv() => guest,
+        let caller = tokio::select! {
+            caller = arrivals.recv() => caller,
             Some(_) = connections.join_next() => continue,
         };
-        let Some(guest) = guest else { return };
+        let Some(caller) = caller else { return };
         while newcomers.pop_front_if(|oldest| oldest.is_gone()).is_some() {}
         // As in the TLS handshake, a full port ends the oldest caller that has not got in yet.
-        if port.table.count() >= in_all || guest.slot.semaphore().available_permits() == 0 {
+        if port.table.count() >= in_all || caller.slot.semaphore().available_permits() == 0 {
             let oldest = std::iter::from_fn(|| newcomers.pop_front()).find(|it| !it.is_gone());
             if let Some(Newcomer { address, task, .. }) = oldest {
                 let cause = "the port is full; close connections, or raise `max_connections` and `ulimit -n`";
@@ -203,13 +203,13 @@ async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<Guest>) {
                 }
             }
         }
-        match port.table.admit(guest.address, in_all, per_address) {
+        match port.table.admit(caller.address, in_all, per_address) {
             Ok(entry) => {
-                let (address, is_in) = (guest.address, entry.is_in.clone());
-                let task = connections.spawn(connection::run(guest, entry, port.clone()));
+                let (address, is_in) = (caller.address, entry.is_in.clone());
+                let task = connections.spawn(connection::run(caller, entry, port.clone()));
                 newcomers.push_back(Newcomer { address, is_in, task });
             }
-            Err(crowded) => port.refusals.note(guest.address, crowded),
+            Err(crowded) => port.refusals.note(caller.address, crowded),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Callers on the client port who speak another protocol than zabra's own.
+//! Callers on the client port who speak ZooKeeper's protocol.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Whether a guest on TLS shows a certificate.
+/// Whether a ZooKeeper client on TLS shows a certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientCertificates {
     /// None is asked for.
@@ -27,7 +27,7 @@ pub enum ClientCertificates {
 
 /// One caller, after its TLS handshake if it made one.
 #[non_exhaustive]
-pub struct Guest {
+pub struct ZooKeeperCaller {
     /// Its connection, of which no byte of its own protocol has been read.
     pub stream: Box<dyn Stream>,
     /// Where it calls from.
@@ -42,11 +42,11 @@ pub struct Guest {
     pub slot: OwnedSemaphorePermit,
 }
 
-/// The guests of one server.
+/// Those of one server.
 #[non_exhaustive]
-pub struct Guests {
+pub struct ZooKeeperCallers {
     /// Each as it arrives.
-    pub arrivals: mpsc::Receiver<Guest>,
+    pub arrivals: mpsc::Receiver<ZooKeeperCaller>,
     /// The client port's log, for those that their own protocol turns away.
     pub refusals: Arc<Refusals>,
     /// The client port.
@@ -55,8 +55,8 @@ pub struct Guests {
     pub secure_port: Option<u16>,
 }
 
-/// How a port hands its guests over.
-pub(super) struct Reception {
-    pub arrivals: mpsc::Sender<Guest>,
+/// How a port hands them over.
+pub(super) struct ZooKeeperSink {
+    pub arrivals: mpsc::Sender<ZooKeeperCaller>,
     pub allows_plain_text: bool,
 }

@@ -17,9 +17,9 @@ use tokio_rustls::server::TlsStream;
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::guests::Guest;
 use super::listener::{HANDSHAKE_TIMEOUT, Port};
 use super::names::subject_of;
+use super::zookeeper::ZooKeeperCaller;
 use crate::dial::{Link, canonical};
 use crate::tcp::{Lane, Life, NEW_LINK, PIPE_BYTES, Streams, TcpConnection, certificate_in};
 use crate::tuning::Callers;
@@ -89,14 +89,14 @@ struct Joinable {
     owner: (IpAddr, Option<CertificateDer<'static>>),
 }
 
-pub(super) struct Door {
+pub(super) struct TcpAcceptor {
     port: Arc<Port>,
     is_tls_only: bool,
     natives: mpsc::Sender<Box<dyn Link>>,
     links: Mutex<HashMap<u64, Joinable>>,
 }
 
-impl Door {
+impl TcpAcceptor {
     pub fn new(port: Arc<Port>, is_tls_only: bool, natives: mpsc::Sender<Box<dyn Link>>) -> Self {
         Self { port, is_tls_only, natives, links: Mutex::default() }
     }
@@ -104,7 +104,7 @@ impl Door {
     /// When the port is full, a new caller ends the oldest handshake, so that idle connections
     /// keep nobody out.
     pub async fn serve(self, listener: TcpListener) {
-        let (port, door) = (self.port.clone(), Arc::new(self));
+        let (port, acceptor) = (self.port.clone(), Arc::new(self));
         let mut handshakes: VecDeque<(SocketAddr, AbortOnDropHandle<()>)> = VecDeque::new();
         loop {
             let (socket, address) = match listener.accept().await {
@@ -120,16 +120,17 @@ impl Door {
             if (is_full || handshakes.len() >= MAX_HANDSHAKES)
                 && let Some((oldest, task)) = handshakes.pop_front()
             {
-                let cause = if is_full { door.crowded() } else { "too many handshakes at once" };
+                let cause =
+                    if is_full { acceptor.crowded() } else { "too many handshakes at once" };
                 port.refusals.note(oldest, cause);
                 task.abort();
                 let _ = task.await;
             }
             let Ok(slot) = port.slots.clone().try_acquire_owned() else {
-                port.refusals.note(address, door.crowded());
+                port.refusals.note(address, acceptor.crowded());
                 continue;
             };
-            let task = tokio::spawn(door.clone().greet(socket, address, slot));
+            let task = tokio::spawn(acceptor.clone().greet(socket, address, slot));
             handshakes.push_back((address, AbortOnDropHandle::new(task)));
             // Otherwise a burst would push out callers before their first turn.
             tokio::task::yield_now().await;
@@ -175,13 +176,14 @@ impl Door {
         if socket.peek(&mut first).await? == 0 {
             return Err(Refusal::Left);
         }
-        let reception = self.port.reception.get();
+        let zookeeper_sink = self.port.zookeeper_sink.get();
         if first != [TLS_HANDSHAKE_RECORD] {
-            let reception = reception.filter(|it| it.allows_plain_text && !self.is_tls_only);
-            let reception =
-                reception.ok_or(Refusal::Because("it speaks plain text where TLS is required"))?;
+            let zookeeper_sink =
+                zookeeper_sink.filter(|it| it.allows_plain_text && !self.is_tls_only);
+            let zookeeper_sink = zookeeper_sink
+                .ok_or(Refusal::Because("it speaks plain text where TLS is required"))?;
             let stream = Box::new(socket);
-            let guest = Guest {
+            let caller = ZooKeeperCaller {
                 stream,
                 address,
                 is_secure: false,
@@ -189,7 +191,7 @@ impl Door {
                 certified_name: None,
                 slot,
             };
-            return reception.arrivals.send(guest).await.map_err(|_| Refusal::Left);
+            return zookeeper_sink.arrivals.send(caller).await.map_err(|_| Refusal::Left);
         }
 
         let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
@@ -205,22 +207,25 @@ impl Door {
             let stream = self.finish(start, tls.accepting(self.port.callers).tcp, address).await?;
             return self.admit_native(stream, address, slot).await;
         }
-        let reception =
-            reception.ok_or(Refusal::Because("this port does not serve ZooKeeper's clients"))?;
-        let config = tls.for_guests.ok_or(Refusal::Because(
+        let zookeeper_sink = zookeeper_sink
+            .ok_or(Refusal::Because("this port does not serve ZooKeeper's clients"))?;
+        let config = tls.for_zookeeper.ok_or(Refusal::Because(
             "it asks for TLS, and this server has no certificate for ZooKeeper's clients",
         ))?;
         let stream = self.finish(start, config, address).await?;
         let certificate = certificate_in(stream.get_ref().1);
-        let guest = Guest {
+        let caller = ZooKeeperCaller {
             stream: Box::new(stream),
             address,
             is_secure: true,
             subject: certificate.as_ref().and_then(subject_of),
-            certified_name: certificate.filter(|_| tls.names_guests).as_ref().and_then(name_in),
+            certified_name: certificate
+                .filter(|_| tls.names_zookeeper_callers)
+                .as_ref()
+                .and_then(name_in),
             slot,
         };
-        reception.arrivals.send(guest).await.map_err(|_| Refusal::Left)
+        zookeeper_sink.arrivals.send(caller).await.map_err(|_| Refusal::Left)
     }
 
     async fn finish(
