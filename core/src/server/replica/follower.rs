@@ -284,14 +284,14 @@ impl Follower {
     fn forward_orders(&mut self, local: &mut Local) {
         while let orders @ [_, ..] = &local.clients.take_orders()[..] {
             self.forward(local);
-            for (connection, order) in orders.iter().cloned() {
+            for (sender, order) in orders.iter().cloned() {
                 if local.supported_by(self.leader) > Some(Version::FIRST) {
-                    self.send(local, ToLeader::Order { connection, order });
+                    self.send(local, ToLeader::Order { sender, order });
                     continue;
                 }
                 let named = local.outdated_members().filter(|_| order == Order::FinishUpgrade);
                 let refusal = named.unwrap_or(Reply::Refused { code: Code::NeedsUpgrade, step: 0 });
-                local.clients.answer_order(&local.store.state, connection, refusal);
+                local.clients.answer_order(&local.store.state, sender.connection, refusal);
             }
         }
     }

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::clients::ConnectionId;
+use super::clients::{ConnectionId, Sender};
 use crate::protocol::codec::{cbor_enum, cbor_named, cbor_struct};
 use crate::protocol::{ClientList, Order, Reply};
 use crate::server::state::entry::{ClusterId, Txn};
@@ -168,7 +168,7 @@ pub enum ToLeader {
     Leave,
     /// From version 2: an operator's order, and the connection that waits for the answer.
     Order {
-        connection: ConnectionId,
+        sender: Sender,
         order: Order,
     },
     /// From version 2: the answer to [`ToLearner::Census`].
@@ -188,7 +188,7 @@ cbor_enum!(ToLeader {
     7 => Confirm { id, sessions },
     8 => KeepAlive(sessions),
     9 => Leave,
-    10 => Order { connection, order },
+    10 => Order { sender, order },
     20 => Census { id, list },
 });
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::load::{Load, OWN_BYTES};
 use super::records::ClientRecord;
-use crate::protocol::codec::cbor_newtype;
+use crate::protocol::codec::{cbor_newtype, cbor_struct};
 use crate::protocol::{
     Heard, MAX_BYTES_IN_FLIGHT, Part, Password, Query, Reply, Report, Request, Response,
 };
@@ -28,6 +28,15 @@ const MAX_BACKLOG_BYTES: usize = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
 cbor_newtype!(ConnectionId);
+
+/// The connection that gave an order, and its hold on its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub connection: ConnectionId,
+    pub session: SessionId,
+    pub generation: u64,
+}
+cbor_struct!(Sender { connection, session, generation });
 
 /// Which guarantees a connection's front end offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, charge};
+pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Sender, charge};
 use connection::{Connection, Phase, Queued, Work};
 use hashbrown::HashMap;
 pub use load::DRAINED_BYTES;
@@ -73,7 +73,7 @@ pub struct Clients {
     proposals: Vec<Txn>,
     weight_in_flight: usize,
     weight_taken: u64,
-    orders: Vec<(ConnectionId, Order)>,
+    orders: Vec<(Sender, Order)>,
     /// Where the members are, for the clients that follow them.
     announcement: Response,
     /// Not yet asked of the leader.

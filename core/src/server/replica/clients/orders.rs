@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Clients;
-use super::connection::{ConnectionId, Queued, Work};
+use super::connection::{ConnectionId, Queued, Sender, Work};
 use crate::model::quota::QUOTA_ROOT;
 use crate::protocol::{Change, Code, Order, Query, Reply, Response};
 use crate::server::ServerConfig;
@@ -14,7 +14,8 @@ use crate::{Permissions, Version};
 
 impl Clients {
     /// The orders that have yet to go to the leader.
-    pub fn take_orders(&mut self) -> Vec<(ConnectionId, Order)> {
+    pub fn take_orders(&mut self) -> Vec<(Sender, Order)> {
+        self.orders.retain(|(sender, _)| self.connections.contains_key(&sender.connection));
         std::mem::take(&mut self.orders)
     }
 

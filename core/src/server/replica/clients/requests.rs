@@ -3,7 +3,7 @@
 //! A write goes to the leader the moment it arrives. A read waits at its place in the queue, and
 //! is answered after the write before it has been applied and before the write behind it is.
 
-use super::connection::{ConnectionId, ITEM_BYTES, Phase, Queued, Work, charge};
+use super::connection::{ConnectionId, ITEM_BYTES, Phase, Queued, Sender, Work, charge};
 use super::load::is_heavy;
 use super::orders::{authorise, guard_quotas};
 use super::reads::Reader;
@@ -100,7 +100,8 @@ impl Clients {
                         Err(code) => Work::Ready(Reply::Refused { code, step: 0 }),
                         Ok(()) => {
                             connection.held = Some(Vec::new());
-                            self.orders.push((id, order));
+                            self.orders
+                                .push((Sender { connection: id, session, generation }, order));
                             Work::Order
                         }
                     }

@@ -172,8 +172,8 @@ impl Leader {
                     None => txns.into_iter().try_for_each(|txn| self.propose(local, txn))?,
                 }
             }
-            (Stage::Serving, ToLeader::Order { connection, order }) => {
-                let asker = Asker { learner: Some((from, attempt)), connection };
+            (Stage::Serving, ToLeader::Order { sender, order }) => {
+                let asker = Asker { learner: Some((from, attempt)), sender };
                 self.receive_order(local, asker, order)
             }
             (Stage::Serving, ToLeader::Confirm { id, sessions }) => {
@@ -309,8 +309,8 @@ impl Leader {
             return Ok(());
         }
         local.clients.take_proposals().into_iter().try_for_each(|txn| self.propose(local, txn))?;
-        for (connection, order) in local.clients.take_orders() {
-            self.receive_order(local, Asker { learner: None, connection }, order);
+        for (sender, order) in local.clients.take_orders() {
+            self.receive_order(local, Asker { learner: None, sender }, order);
         }
         while let Some(session) = self.timers.pop_expired(local.now) {
             let timeout = local

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Leader;
 use super::edits::{decline, edited};
 use crate::protocol::{Code, MAX_PAGE_SESSIONS, MemberEdit, Order, Reply, Report};
-use crate::server::replica::clients::ConnectionId;
+use crate::server::replica::clients::Sender;
 use crate::server::replica::local::Local;
 use crate::server::replica::message::ToLearner;
 use crate::server::replica::{Transition, status};
@@ -27,7 +27,7 @@ const REMEMBERED_ORDERS: usize = 16;
 pub struct Asker {
     /// The learner that has it, and its attempt. `None` is the leader itself.
     pub learner: Option<(ServerId, u64)>,
-    pub connection: ConnectionId,
+    pub sender: Sender,
 }
 
 struct Waiting {
@@ -99,6 +99,12 @@ impl Leader {
         else {
             return Ok(());
         };
+        // Rule: an order from a connection that its session has left does nothing. The client has
+        // asked again, and may have been told no.
+        let session = local.store.state.sessions.get(&asker.sender.session);
+        if session.is_none_or(|session| session.generation != asker.sender.generation) {
+            return Ok(());
+        }
         let refusal = match order {
             Order::Describe
             | Order::ListSessions { .. }
@@ -142,7 +148,7 @@ impl Leader {
                 self.orders.answers.push((asker, zxid, refusal));
                 continue;
             }
-            let connection = asker.connection;
+            let connection = asker.sender.connection;
             let reply = refusal
                 .unwrap_or_else(|| Reply::Status(Box::new(status::of_leader(local, self))))
                 .into();
