@@ -48,7 +48,7 @@ impl Visitor<'_> for Blob {
 type Changes = Vec<(u32, String, Blob, (u32,))>;
 type RequestTuple = (u32, u64, u64, Changes);
 type WriteTuple = (u64, u64, u64, u64, (Blob, Option<()>, bool), Changes);
-type EntryTuple = (u64, u64, u64, u64, bool, (u32, WriteTuple));
+type EntryTuple = (u64, u64, u64, u64, bool, (u32, WriteTuple), u64);
 type StatTuple = (u64, u64, u64, u64, u64, u64, u64, u64, Option<u64>, u64, u64);
 type ResponseTuple = (u32, u64, (u32, Vec<(u32, StatTuple)>));
 
