@@ -8,7 +8,7 @@ use zabra_core::server::MemberConfig;
 use zabra_core::server::state::members::Members;
 use zabra_core::server::storage::meta::{META_FILE, Meta};
 use zabra_core::transport::Transport;
-use zabra_core::{Member, ServerId, Status};
+use zabra_core::{Member, ServerId, Status, Version};
 use zabra_quic::Quic;
 
 use super::settings::Settings;
@@ -76,11 +76,16 @@ async fn ask(
                 .unwrap_or(remembered));
         }
         match survey.best() {
-            Ok(best) if best.members.iter().any(|member| member.id == id) => {
+            Ok(best) if best.is_serving && best.version == Version::FIRST => bail!(
+                "that ensemble is at version 1, and cannot be joined; run `zabra upgrade finish` \
+                 first, or give this server its list of members"
+            ),
+            Ok(best)
+                if best.version > Version::FIRST && best.members.iter().any(|it| it.id == id) =>
+            {
                 if let Some(members) = best.members.iter().map(describe).collect() {
                     return Ok(members);
                 }
-                bail!("server {} is of a release that cannot be joined; upgrade it first", best.id);
             }
             // A follower may be a moment behind the command that added this server.
             Ok(best) if best.is_serving && std::mem::replace(&mut has_looked_twice, true) => bail!(

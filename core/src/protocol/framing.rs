@@ -60,6 +60,11 @@ impl FrameReader {
         }
     }
 
+    /// Makes the next read a small one.
+    pub fn slow_down(&mut self) {
+        self.read_bytes = MIN_READ_BYTES;
+    }
+
     /// Waits for the length of the next frame. Cancel safe.
     pub async fn next_length(&mut self) -> io::Result<usize> {
         loop {
@@ -82,7 +87,7 @@ impl FrameReader {
 
     async fn fill(&mut self) -> io::Result<()> {
         self.buffer.reserve(self.read_bytes);
-        let room = &mut (&mut self.buffer).limit(MAX_READ_BYTES);
+        let room = &mut (&mut self.buffer).limit(self.read_bytes);
         match self.reader.read_buf(room).await? {
             0 => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the stream ended")),
             // Busy streams read in large batches; idle ones keep a small buffer.

@@ -73,7 +73,7 @@ async fn inbound(
     Inbound { mut input, mut logins, submitter, entry }: Inbound<'_>,
     owe: mpsc::UnboundedSender<Owed>,
 ) -> Result<Infallible, Hangup> {
-    let (mut usual_size, mut room) = (1, None);
+    let (mut usual_size, mut permit) = (1, None);
     loop {
         let arrived = Instant::now();
         let mut rest = &input[..];
@@ -84,6 +84,8 @@ async fn inbound(
                 break;
             }
             usual_size = packets;
+            // Many requests may have to wait for the client to read, and must keep nobody else out.
+            permit.take_if(|_| batch.requests.len() > 1);
             logins.audit.inspect(|audit| audit.note_requests(&batch.requests));
             {
                 let mut stats = entry.stats();
@@ -101,9 +103,10 @@ async fn inbound(
         let (filled, unread) = (input.len(), rest.len());
         let was_full = filled == input.capacity();
         input.drain(..filled - unread);
-        if room.take().is_some() {
+        permit = None;
+        let is_crowded = submitter.wait_if_crowded().await;
+        if is_crowded || filled > LARGE_BUFFER_BYTES {
             input.shrink_to(SMALL_BUFFER_BYTES);
-            continue;
         }
         // `fill` has checked this length.
         let size = input.first_chunk().map_or(0, |length| 4 + u32::from_be_bytes(*length) as usize);
@@ -112,11 +115,11 @@ async fn inbound(
                 input.resize(size, 0);
                 reader.read_exact(&mut input[unread..]).await
             };
-            room = Some(submitter.receive_large(size, read_rest).await?.1);
+            permit = Some(submitter.receive_large(size, read_rest).await?.1);
             continue;
         }
         // A read that filled the buffer has left more behind, so the next gets more room.
-        let wanted = if was_full { 2 * filled } else { 0 };
+        let wanted = if was_full && !is_crowded { 2 * filled } else { 0 };
         input.reserve(wanted.clamp(SMALL_BUFFER_BYTES, LARGE_BUFFER_BYTES));
         if logins.deadline.is_none() {
             entry.note_in();

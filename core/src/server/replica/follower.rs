@@ -96,13 +96,7 @@ impl Follower {
             (_, ToLearner::Heartbeat { round, patience_ms }) => {
                 let wanted = Duration::from_millis(patience_ms.into());
                 self.patience = local.config.timing.bound_patience(wanted);
-                local.clients.note_touch(local.now);
                 self.send(local, ToLeader::Heartbeat { round });
-                if local.clients.is_serving()
-                    && let Some(sessions) = local.clients.take_active()
-                {
-                    self.send(local, ToLeader::KeepAlive(sessions));
-                }
             }
             (_, ToLearner::MakeWay { to }) => return Err(Transition::MakeWay(to)),
             (_, ToLearner::NotAMember { as_of }) => return Err(Transition::Rejected { as_of }),

@@ -116,8 +116,11 @@ impl Local {
 
     /// Rule: a voter stands until the loss of its vote is committed. It may have the only log
     /// that the others can back, though it no longer counts itself.
+    ///
+    /// Rule: the settings of a server that joins only say whom to dial, so it never counts by them.
     pub fn may_stand(&self) -> bool {
-        self.may_vote() && self.is_listed(|own| own.is_voter) && !self.is_misplaced
+        let has_list = self.store.members().is_stored() || !self.config.is_joining;
+        has_list && self.may_vote() && self.is_listed(|own| own.is_voter) && !self.is_misplaced
     }
 
     /// The newest version that a server supports, if this one has a link to it.

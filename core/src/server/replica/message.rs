@@ -163,7 +163,7 @@ pub enum ToLeader {
         id: u64,
         sessions: Vec<SessionId>,
     },
-    /// Restarts these sessions' timers.
+    /// Restarts these sessions' timers. Only the first release sends it.
     KeepAlive(Vec<SessionId>),
     Leave,
     /// From version 2: an operator's order, and the connection that waits for the answer.

@@ -21,7 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clients::{
-    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, Survey, charge,
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, PARTING_TIME, Survey,
+    charge,
 };
 pub use contacts::Contacts;
 use election::Election;
@@ -471,20 +472,33 @@ mod tests {
     use super::*;
     use crate::server::MemberConfig;
 
+    const START: Now = Now { elapsed: Duration::ZERO, wall_ms: 0 };
+
+    fn sole_voter() -> ServerConfig {
+        let id = ServerId(1);
+        let own =
+            MemberConfig { id, peer_address: String::new(), client_address: None, is_voter: true };
+        ServerConfig::new(id, vec![own], "unused".into())
+    }
+
+    #[test]
+    fn a_joining_server_whose_log_has_no_members_does_not_lead_by_its_settings() {
+        for is_joining in [false, true] {
+            let mut recovered = Recovered::default();
+            (recovered.meta.accepted_epoch, recovered.meta.current_epoch) = (Epoch(1), Epoch(1));
+            let config = ServerConfig { is_joining, ..sole_voter() };
+            let mut replica = Replica::new(config.into(), recovered, 0, START);
+            replica.flush(START, &mut Vec::new()).unwrap();
+            assert_eq!(matches!(replica.role, Role::Leading(_)), !is_joining);
+        }
+    }
+
     #[test]
     fn a_state_made_under_a_newer_version_halts_the_server() {
         let flush_under = |version| {
-            let (id, now) = (ServerId(1), Now { elapsed: Duration::ZERO, wall_ms: 0 });
-            let alone = MemberConfig {
-                id,
-                peer_address: String::new(),
-                client_address: None,
-                is_voter: true,
-            };
-            let config = Arc::new(ServerConfig::new(id, vec![alone], "unused".into()));
             let mut recovered = Recovered::default();
             recovered.state.version = version;
-            Replica::new(config, recovered, 0, now).flush(now, &mut Vec::new())
+            Replica::new(sole_voter().into(), recovered, 0, START).flush(START, &mut Vec::new())
         };
         let newer = Version(Version::NEWEST.0 + 1);
         assert_eq!(flush_under(Version::NEWEST), Ok(()));

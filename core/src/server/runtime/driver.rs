@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::disk_thread::{DiskEvent, Jobs};
 use super::greeting::Greeted;
-use super::intake::Room;
+use super::intake::Permit;
 use super::peers::{LinkId, Peers};
 use crate::Status;
-use crate::protocol::{Farewell, Response};
+use crate::protocol::Response;
 use crate::server::Survey;
 use crate::server::metrics::{Histogram, Metrics, micros};
 use crate::server::replica::message::Message;
@@ -40,7 +40,7 @@ pub enum Enclosure {
     /// Comes with a hello.
     WayBack(WayBack),
     /// Comes with large writes.
-    Room(Room),
+    Permit(Permit),
 }
 
 pub struct WayBack {
@@ -55,7 +55,7 @@ pub struct Driver {
     peers: Peers,
     connections: HashMap<ConnectionId, WayBack>,
     /// Each is held until the writes that have ended come to this total.
-    rooms: VecDeque<(u64, Room)>,
+    permits: VecDeque<(u64, Permit)>,
     fsyncs: Histogram,
     turns: Histogram,
 }
@@ -69,7 +69,7 @@ impl Driver {
             disk,
             peers,
             connections: HashMap::new(),
-            rooms: VecDeque::new(),
+            permits: VecDeque::new(),
             fsyncs: Histogram::default(),
             turns: Histogram::default(),
         }
@@ -126,7 +126,7 @@ impl Driver {
                 timer.as_mut().reset(deadline);
             }
             let (_, ended) = self.replica.write_totals();
-            while self.rooms.pop_front_if(|(total, _)| *total <= ended).is_some() {}
+            while self.permits.pop_front_if(|(total, _)| *total <= ended).is_some() {}
             if self.replica.is_behind() {
                 tokio::task::yield_now().await;
             }
@@ -168,8 +168,8 @@ impl Driver {
         self.replica.step(now, Input::Client(id, input));
         match enclosure {
             Some(Enclosure::WayBack(way_back)) => drop(self.connections.insert(id, way_back)),
-            Some(Enclosure::Room(room)) => {
-                self.rooms.push_back((self.replica.write_totals().0, room))
+            Some(Enclosure::Permit(permit)) => {
+                self.permits.push_back((self.replica.write_totals().0, permit))
             }
             None => {}
         }
@@ -183,13 +183,10 @@ impl Driver {
             Effect::Disk(jobs) => drop(self.disk.send(jobs)),
             Effect::Deliver(id, delivery) => {
                 let Some(way_back) = self.connections.get(&id) else { return };
-                let last = delivery.responses.last();
-                let is_last = matches!(last, Some(Response::Farewell(_)));
-                if matches!(last, Some(Response::Farewell(Farewell::TooSlow))) {
-                    way_back.cut.notify_one();
-                }
+                let is_last = matches!(delivery.responses.last(), Some(Response::Farewell(_)));
                 let _ = way_back.deliveries.send(delivery);
                 if is_last {
+                    way_back.cut.notify_one();
                     self.connections.remove(&id);
                 }
             }

@@ -3,28 +3,22 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::driver::{ClientEvent, Enclosure, Event, WayBack};
-use super::intake::{Intake, LARGE_REQUEST_BYTES, Room};
+use super::intake::{Intake, LARGE_REQUEST_BYTES, Permit, Window};
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::metrics::Metrics;
 use crate::server::replica::{
-    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Survey, charge,
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, PARTING_TIME, Survey, charge,
 };
 use crate::{Identity, Status};
 
-/// A client that keeps to the protocol's limits on count and bytes never fills this, so its
-/// pings are never held up.
-const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
 /// Requests enter the replica in batches of about this charge.
 const BATCH_CHARGE: usize = 1 << 20;
 /// Responses leave in batches of about this weight.
 const BATCH_WEIGHT: usize = 256 << 10;
-/// How long a client that is too slow has to take its farewell.
-const GRACE: Duration = Duration::from_millis(500);
 
 /// The connection has ended; [`Responses`] says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,10 +87,9 @@ impl ServerHandle {
         let (way_back, mut deliveries) = mpsc::unbounded_channel();
         let cut = Arc::new(Notify::new());
         let submitter = Submitter {
-            intake: self.intake.clone(),
             id,
             clients: self.clients.clone(),
-            window: Arc::new(Semaphore::new(WINDOW)),
+            window: Arc::new(Window::new(self.intake.clone())),
         };
         let _ = self.clients.send((
             id,
@@ -123,19 +116,26 @@ impl ServerHandle {
 pub struct Submitter {
     id: ConnectionId,
     clients: mpsc::UnboundedSender<ClientEvent>,
-    window: Arc<Semaphore>,
-    intake: Arc<Intake>,
+    window: Arc<Window>,
 }
 
 impl Submitter {
     /// Runs `read`, which takes in a frame of more than [`LARGE_REQUEST_BYTES`], once the server has
-    /// room for it. Hold the room until the frame is submitted. An error ends the connection.
+    /// room for it. Hold the permit until the frame is submitted. An error ends the connection.
     pub async fn receive_large<T>(
         &self,
         bytes: usize,
         read: impl Future<Output = io::Result<T>>,
-    ) -> io::Result<(T, Room)> {
-        self.intake.receive(bytes, read).await
+    ) -> io::Result<(T, Permit)> {
+        // The permit must not be held while this waits for its client to read.
+        self.window.wait_for(MAX_BYTES_IN_FLIGHT).await;
+        self.window.intake.receive(bytes, read).await
+    }
+
+    /// Call this before reading more. If the server has too much unanswered, it waits until this
+    /// connection has next to nothing, and returns true: read only a little then.
+    pub async fn wait_if_crowded(&self) -> bool {
+        self.window.wait_if_crowded().await
     }
 
     /// Waits while too many requests are unanswered, so [`Responses::next`] must be polled
@@ -168,13 +168,13 @@ impl Submitter {
     }
 
     async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {
-        self.window.acquire_many(charge as u32).await.map_err(|_| Gone)?.forget();
+        self.window.take(charge).await?;
         let writes = requests.iter().filter(|it| matches!(it, Request::Write { .. }));
-        let (bytes, mut room) = (writes.map(Request::weight).sum(), None);
+        let (bytes, mut permit) = (writes.map(Request::weight).sum(), None);
         if bytes > LARGE_REQUEST_BYTES {
-            room = Some(Enclosure::Room(self.intake.replicate(bytes).await));
+            permit = Some(Enclosure::Permit(self.window.intake.replicate(bytes).await));
         }
-        self.clients.send((self.id, ClientInput::Requests(requests), room)).map_err(|_| Gone)
+        self.clients.send((self.id, ClientInput::Requests(requests), permit)).map_err(|_| Gone)
     }
 }
 
@@ -188,7 +188,7 @@ impl Drop for Submitter {
 pub struct Responses {
     id: ConnectionId,
     clients: mpsc::UnboundedSender<ClientEvent>,
-    window: Arc<Semaphore>,
+    window: Arc<Window>,
     first: Option<Delivery>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
     cut: Arc<Notify>,
@@ -196,12 +196,12 @@ pub struct Responses {
 }
 
 impl Responses {
-    /// Ends when the server needs back the memory that this connection holds. Drop it then.
+    /// Ends once the client has had its time to take a farewell. Drop the connection then.
     pub fn cut_off(&self) -> impl Future<Output = ()> + use<> {
         let cut = self.cut.clone();
         async move {
             cut.notified().await;
-            tokio::time::sleep(GRACE).await;
+            tokio::time::sleep(PARTING_TIME).await;
         }
     }
 
@@ -226,7 +226,7 @@ impl Responses {
             all.settled += more.settled;
             all.weight += more.weight;
         }
-        self.window.add_permits(all.settled);
+        self.window.settle(all.settled);
         self.taken += all.weight;
         Some(all.responses)
     }

@@ -1,4 +1,4 @@
-//! Bounds what large requests take of one server, so that small ones never wait behind many.
+//! Bounds what requests take of one server as a whole, so that no client waits behind a crowd.
 
 use std::io;
 use std::sync::Arc;
@@ -8,6 +8,16 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use super::Gone;
+use crate::protocol::MAX_BYTES_IN_FLIGHT;
+
+/// The charge that one connection may have unanswered. A client that keeps to the protocol's
+/// limits on count and bytes never fills it.
+const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
+/// While all connections together have more than this unanswered, the server is crowded.
+const CROWDED_CHARGE: usize = 96 << 20;
+/// A crowded server reads only from connections that have no more than this unanswered.
+const CROWDED_WINDOW: usize = 32 << 10;
 /// A frame, or a batch of writes, is large past this.
 pub const LARGE_REQUEST_BYTES: usize = 32 << 10;
 /// The large frames that may be held in memory on their way in.
@@ -19,9 +29,10 @@ const LONGEST_ARRIVAL: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 /// A share of some bound, until it is dropped.
-pub struct Room(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+pub struct Permit(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
 
 pub struct Intake {
+    unanswered: AtomicUsize,
     arriving: Arc<Semaphore>,
     waiting: AtomicUsize,
     replicating: Arc<Semaphore>,
@@ -30,6 +41,7 @@ pub struct Intake {
 impl Default for Intake {
     fn default() -> Self {
         Self {
+            unanswered: AtomicUsize::new(0),
             arriving: Arc::new(Semaphore::new(ARRIVING_BYTES)),
             waiting: AtomicUsize::new(0),
             replicating: Arc::new(Semaphore::new(REPLICATING_BYTES)),
@@ -43,7 +55,7 @@ impl Intake {
         &self,
         bytes: usize,
         read: impl Future<Output = io::Result<T>>,
-    ) -> io::Result<(T, Room)> {
+    ) -> io::Result<(T, Permit)> {
         let crowded = |cause| io::Error::new(io::ErrorKind::TimedOut, cause);
         let room = {
             let _waiting = Waiting::new(&self.waiting);
@@ -63,14 +75,62 @@ impl Intake {
         }
     }
 
-    /// Waits for the turn of a large batch of writes. The room lasts until they have ended.
-    pub async fn replicate(&self, bytes: usize) -> Room {
+    /// Waits for the turn of a large batch of writes. The permit lasts until they have ended.
+    pub async fn replicate(&self, bytes: usize) -> Permit {
         take(&self.replicating, bytes.min(REPLICATING_BYTES)).await
     }
 }
 
-async fn take(bound: &Arc<Semaphore>, bytes: usize) -> Room {
-    Room(bound.clone().acquire_many_owned(bytes as u32).await.expect("it is never closed"))
+/// What one connection has unanswered.
+pub struct Window {
+    pub intake: Arc<Intake>,
+    free: Semaphore,
+}
+
+impl Window {
+    pub fn new(intake: Arc<Intake>) -> Self {
+        Self { intake, free: Semaphore::new(WINDOW) }
+    }
+
+    pub async fn take(&self, charge: usize) -> Result<(), Gone> {
+        self.free.acquire_many(charge as u32).await.map_err(|_| Gone)?.forget();
+        self.intake.unanswered.fetch_add(charge, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn settle(&self, charge: usize) {
+        self.intake.unanswered.fetch_sub(charge, Ordering::Relaxed);
+        self.free.add_permits(charge);
+    }
+
+    /// Returns whether the server is crowded.
+    pub async fn wait_if_crowded(&self) -> bool {
+        let is_crowded = self.intake.unanswered.load(Ordering::Relaxed) > CROWDED_CHARGE;
+        if is_crowded {
+            self.wait_for(WINDOW - CROWDED_WINDOW).await;
+        }
+        is_crowded
+    }
+
+    /// Waits until `charge` is free, or the connection has ended.
+    pub async fn wait_for(&self, charge: usize) {
+        let _ = self.free.acquire_many(charge as u32).await;
+    }
+
+    pub fn close(&self) {
+        self.free.close();
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        let charge = WINDOW - self.free.available_permits();
+        self.intake.unanswered.fetch_sub(charge, Ordering::Relaxed);
+    }
+}
+
+async fn take(bound: &Arc<Semaphore>, bytes: usize) -> Permit {
+    Permit(bound.clone().acquire_many_owned(bytes as u32).await.expect("it is never closed"))
 }
 
 struct Waiting<'a>(&'a AtomicUsize);

@@ -78,10 +78,10 @@ async fn serve_one(handshake: Handshake, server: ServerHandle) {
                     let patience = Duration::from_millis(welcome.timeout_ms.into());
                     writer.push(&Response::Welcome(welcome));
                     tokio::select! {
-                    () = responses.cut_off() => return Err(io::ErrorKind::TimedOut.into()),
-                                           result = read_requests(&mut reader, &submitter) => result?,
-                                           result = write_responses(&mut writer, &mut responses, patience) => result?,
-                                       }
+                        () = responses.cut_off() => return Err(io::ErrorKind::TimedOut.into()),
+                        result = read_requests(&mut reader, &submitter) => result?,
+                        result = write_responses(&mut writer, &mut responses, patience) => result?,
+                    }
                 }
             },
         }
@@ -104,14 +104,16 @@ async fn serve_one(handshake: Handshake, server: ServerHandle) {
 
 async fn read_requests(reader: &mut FrameReader, submitter: &Submitter) -> io::Result<()> {
     loop {
-        let (first, _room) = match reader.next_length().await? {
-            ..=LARGE_REQUEST_BYTES => (reader.next().await?, None),
-            bytes => {
-                let (request, room) = submitter.receive_large(bytes, reader.next()).await?;
-                (request, Some(room))
-            }
-        };
-        let mut requests: Vec<Request> = vec![first];
+        if submitter.wait_if_crowded().await {
+            reader.slow_down();
+        }
+        let bytes = reader.next_length().await?;
+        if bytes > LARGE_REQUEST_BYTES {
+            let (request, _permit) = submitter.receive_large(bytes, reader.next()).await?;
+            submitter.submit(vec![request]).await.map_err(io::Error::other)?;
+            continue;
+        }
+        let mut requests: Vec<Request> = vec![reader.next().await?];
         while let Some(request) = reader.buffered()? {
             requests.push(request);
         }

@@ -53,6 +53,8 @@ pub enum Applied {
         ticket: u64,
         session: Option<SessionId>,
     },
+    /// It has ended, but for its last nodes.
+    Closing(SessionId),
     Closed(SessionId),
     /// `is_repeat` if the reply is a kept result, and nothing changed.
     Written {
@@ -114,7 +116,7 @@ impl State {
                         (true, session.generation.wrapping_add(1));
                 }
                 self.delete_owned(id, nodes as usize, entry.time_ms, node_events);
-                Applied::Nothing
+                Applied::Closing(id)
             }
             Txn::Write(write) => self.write(write, entry.time_ms, entry.is_full, node_events),
             Txn::Reap { path } => {

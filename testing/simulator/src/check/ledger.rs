@@ -232,8 +232,10 @@ impl Ledger {
         self.session(id).is_condemned = true;
     }
 
-    pub fn may_be_called_expired(&mut self, id: SessionId) -> bool {
-        self.is_closed(id) || self.session(id).is_condemned
+    /// A leader says so once it has decided on the close, which may then wait its turn.
+    pub fn may_be_called_expired(&mut self, id: SessionId, now: Micros) -> bool {
+        let Session { is_closed, is_condemned, is_released, lease_ends, .. } = *self.session(id);
+        is_closed || is_condemned || is_released || lease_ends <= now
     }
 
     pub fn is_closed(&mut self, id: SessionId) -> bool {

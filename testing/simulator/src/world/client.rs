@@ -348,7 +348,7 @@ impl World {
                         reach.note(Path::Abandoned);
                     } else {
                         assert!(
-                            ledger.may_be_called_expired(session),
+                            ledger.may_be_called_expired(session, self.now),
                             "session {session} is open, but was called expired"
                         );
                     }

@@ -4,7 +4,7 @@ use zabra_core::ServerId;
 use zabra_core::protocol::Order;
 use zabra_simulator::{MILLISECOND, Path, SECOND, Shape, Trip, World};
 
-use crate::{FOR_GOOD, healthy, isolate, status};
+use crate::{FOR_GOOD, healthy, status};
 
 const ZOOKEEPER_CLIENT: usize = 1;
 
@@ -49,12 +49,13 @@ fn a_zookeeper_client_sees_nothing_of_a_handover_to_or_from_its_server() {
 
 #[test]
 fn a_zookeeper_client_whose_server_is_cut_off_hears_so_within_half_its_timeout() {
-    for seed in 0..6 {
+    for seed in 0..9 {
         let (mut world, server, _) = client_on_a_follower(seed);
         // Idle, it has only its pings to go by.
         world.rest_clients();
         world.run_for(SECOND);
-        isolate(&mut world, server);
+        let (is_deaf, is_mute) = (seed % 3 != 0, seed % 3 != 1);
+        world.partition(|from, to| is_mute && from == server || is_deaf && to == server);
         let disconnects = world.count(Path::Disconnected);
         world.run_for(Shape::plain(seed, 3, 0).session_timeout / 2);
         assert!(world.count(Path::Disconnected) > disconnects, "seed {seed}");

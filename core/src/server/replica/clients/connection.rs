@@ -141,8 +141,9 @@ pub struct Connection {
     pub record: ClientRecord,
     /// In the order of arrival.
     pub queue: VecDeque<Queued>,
-    /// While an order is out, the requests behind it. The connection's window bounds them.
-    pub held: Option<Vec<Request>>,
+    /// The requests that wait for the queue to empty: behind an order, or from a write that
+    /// follows heavy reads. The connection's window bounds them.
+    pub held: VecDeque<Request>,
     pub follows_members: bool,
     pub outbox: Delivery,
     /// What the write being applied has caused so far.
@@ -170,7 +171,7 @@ impl Connection {
             phase,
             record: ClientRecord::new(now),
             queue: VecDeque::new(),
-            held: None,
+            held: VecDeque::new(),
             follows_members: false,
             outbox: Delivery::default(),
             events: Vec::new(),
@@ -185,6 +186,18 @@ impl Connection {
 
     pub fn is_native(&self) -> bool {
         self.dialect == Dialect::Native
+    }
+
+    /// Holds `requests`, but for the pings, which it returns.
+    pub fn hold(&mut self, requests: VecDeque<Request>) -> VecDeque<Request> {
+        let (pings, mut others) =
+            requests.into_iter().partition(|it| matches!(it, Request::Ping { .. }));
+        self.held.append(&mut others);
+        pings
+    }
+
+    pub fn awaits_order(&self) -> bool {
+        matches!(self.queue.back(), Some(Queued { work: Work::Order, .. }))
     }
 
     pub fn session(&self) -> Option<SessionId> {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Clients;
-use super::connection::{ConnectionId, ITEM_BYTES, Work};
+use super::connection::{Connection, ConnectionId, ITEM_BYTES, Work};
 use crate::protocol::{Farewell, Query};
 use crate::server::state::State;
 
@@ -21,8 +21,10 @@ pub const OWN_BYTES: usize = DRAINED_BYTES + LIGHT_BYTES;
 const SHARED_BYTES: usize = 96 << 20;
 /// The weight of the heavy reads of one turn: a few milliseconds' work.
 const EFFORT_PER_TURN: usize = 4 << 20;
-/// While memory is short, a client that holds some of it and takes nothing for this long is cut off.
+/// While memory is short, a client that holds some and finishes no answer for this long is cut off.
 const LONGEST_STALL: Duration = Duration::from_secs(2);
+/// How long a client has to take its last frames, after which its front end drops them.
+pub const PARTING_TIME: Duration = Duration::from_secs(1);
 /// While memory is short, a client that has waited this long in line is told to try elsewhere.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
@@ -30,6 +32,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub struct Load {
     effort: usize,
     shared_bytes: usize,
+    /// What closed connections still hold of that, and until when.
+    parting: VecDeque<(usize, Duration)>,
     line: VecDeque<(ConnectionId, Duration)>,
     /// The connection that has just left the line.
     front: Option<ConnectionId>,
@@ -64,6 +68,11 @@ impl Load {
         self.shared_bytes = self.shared_bytes - before + after;
     }
 
+    /// A connection that holds `bytes` of the shared memory has ended.
+    pub fn part(&mut self, bytes: usize, now: Duration) {
+        self.parting.extend((bytes > 0).then_some((bytes, now + PARTING_TIME)));
+    }
+
     fn has_room(&self) -> bool {
         self.effort < EFFORT_PER_TURN && !self.is_short_of_memory()
     }
@@ -83,10 +92,13 @@ impl Clients {
     }
 
     pub(super) fn free_memory(&mut self) {
+        let now = self.now;
+        while let Some((bytes, _)) = self.load.parting.pop_front_if(|(_, until)| *until <= now) {
+            self.load.recount(bytes, 0);
+        }
         if !self.load.is_short_of_memory() {
             return;
         }
-        let now = self.now;
         while let Some((id, _)) = self.load.line.pop_front_if(|(_, at)| now >= *at + LONGEST_WAIT) {
             self.close(id, Farewell::Busy);
         }
@@ -94,6 +106,14 @@ impl Clients {
             it.shared_bytes > 0 && now >= it.drained_at + LONGEST_STALL
         });
     }
+}
+
+/// Whether a write must wait for the reads at the end of a connection's queue. Once it is in the
+/// log they could wait no longer, whatever the load.
+pub fn holds_up_writes(state: &State, load: &Load, connection: &Connection) -> bool {
+    let works = connection.queue.iter().rev().map(|queued| &queued.work);
+    let mut reads = works.take_while(|work| !matches!(work, Work::Write(_)));
+    reads.any(|work| connection.is_backed_up(load) || is_heavy(state, work))
 }
 
 /// Whether `work` may be heavy. It is quick to tell.

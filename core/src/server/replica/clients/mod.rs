@@ -19,8 +19,8 @@ use std::time::Duration;
 pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Sender, charge};
 use connection::{Connection, Phase, Queued, Work};
 use hashbrown::HashMap;
-pub use load::DRAINED_BYTES;
 use load::Load;
+pub use load::{DRAINED_BYTES, PARTING_TIME};
 use meter::Meter;
 pub use survey::Survey;
 use watches::Watches;
@@ -43,12 +43,15 @@ struct Ping {
     charge: usize,
 }
 
-/// The pings and linearizable reads that one quorum round will serve.
+/// What one quorum round will serve.
 #[derive(Default)]
 struct Confirmation {
     id: u64,
     pings: Vec<Ping>,
     readers: Vec<ConnectionId>,
+    /// The ZooKeeper sessions that have shown life.
+    active: Vec<SessionId>,
+    asked_at: Duration,
 }
 
 pub struct Clients {
@@ -57,8 +60,10 @@ pub struct Clients {
     is_serving: bool,
     now: Duration,
     stopped_at: Duration,
-    /// When the leader was last known to lead, while this server served.
+    /// The leader knows of all life that ZooKeeper sessions showed here before this.
     in_touch_at: Duration,
+    next_report: Duration,
+    zookeeper_sessions: usize,
     /// When to look again for clients that have waited too long.
     next_review: Duration,
     load: Load,
@@ -99,6 +104,8 @@ impl Clients {
             now: Duration::ZERO,
             stopped_at: Duration::ZERO,
             in_touch_at: Duration::ZERO,
+            next_report: Duration::ZERO,
+            zookeeper_sessions: 0,
             next_review: Duration::ZERO,
             load: Load::default(),
             connections: HashMap::new(),
@@ -195,25 +202,34 @@ impl Clients {
         std::mem::take(&mut self.proposals)
     }
 
-    /// The id of a request for a quorum round, if one is wanted, and the sessions that pinged.
+    /// The id of a request for a quorum round, if one is wanted, and the sessions that showed life.
     pub fn take_confirmation(&mut self) -> Option<(u64, Vec<SessionId>)> {
-        if self.wanted.pings.is_empty() && self.wanted.readers.is_empty() {
+        let is_report_due = self.zookeeper_sessions > 0 && self.now >= self.next_report;
+        if self.wanted.pings.is_empty() && self.wanted.readers.is_empty() && !is_report_due {
             return None;
         }
+        self.next_report = self.now + self.config.timing.heartbeat;
         let next = Confirmation { id: self.wanted.id + 1, ..Confirmation::default() };
-        let asked = std::mem::replace(&mut self.wanted, next);
-        let request = (asked.id, asked.pings.iter().map(|ping| ping.session).collect());
+        let mut asked = std::mem::replace(&mut self.wanted, next);
+        asked.asked_at = self.now;
+        asked.active.extend(self.active.drain(..).filter_map(|id| {
+            let connection = self.connections.get_mut(&id)?;
+            connection.is_active = false;
+            connection.session()
+        }));
+        let pinged = asked.pings.iter().map(|ping| ping.session);
+        let request = (asked.id, pinged.chain(asked.active.iter().copied()).collect());
         self.asked.push_back(asked);
         Some(request)
     }
 
     pub fn confirmed(&mut self, state: &State, id: u64, closing: &[SessionId]) {
-        let Some(Confirmation { pings, mut readers, .. }) =
+        let Some(Confirmation { pings, mut readers, asked_at, .. }) =
             self.asked.pop_front_if(|asked| asked.id == id)
         else {
             return;
         };
-        self.confirmed_id = id;
+        (self.confirmed_id, self.in_touch_at) = (id, self.in_touch_at.max(asked_at));
         // Rule: no lease is renewed for a session whose close has been proposed.
         for ping in pings.into_iter().filter(|ping| !closing.contains(&ping.session)) {
             if let Some(connection) = self.connections.get_mut(&ping.connection) {
@@ -223,16 +239,6 @@ impl Clients {
         }
         readers.dedup();
         readers.into_iter().for_each(|reader| self.answer_reads(state, reader, false));
-    }
-
-    /// The ZooKeeper sessions that have shown life since the last call.
-    pub fn take_active(&mut self) -> Option<Vec<SessionId>> {
-        let sessions = self.active.drain(..).filter_map(|id| {
-            let connection = self.connections.get_mut(&id)?;
-            connection.is_active = false;
-            connection.session()
-        });
-        Some(sessions.collect::<Vec<_>>()).filter(|sessions| !sessions.is_empty())
     }
 
     /// Answers the reads that were issued before `txn`, while the state is still theirs to see.
@@ -282,6 +288,9 @@ impl Clients {
                 self.departed.remove(&session);
                 (session, Farewell::Expired)
             }
+            // One that asked for the close hears of it when its nodes are gone.
+            Applied::Closing(session) if self.is_closing(session) => return,
+            Applied::Closing(session) => (session, Farewell::Expired),
             Applied::Misnumbered(session) => (
                 session,
                 Farewell::BadFrame(
@@ -315,6 +324,12 @@ impl Clients {
         }
         effects
             .extend(self.farewells.drain(..).map(|(id, delivery)| Effect::Deliver(id, delivery)));
+    }
+
+    fn is_closing(&self, session: SessionId) -> bool {
+        let connection = self.by_session.get(&session).map(|id| &self.connections[id]);
+        connection
+            .is_some_and(|it| it.queue.iter().any(|queued| matches!(queued.work, Work::Close)))
     }
 
     fn attach(
@@ -379,6 +394,12 @@ impl Clients {
             }),
             0,
         );
+        if !session.is_native {
+            if self.zookeeper_sessions == 0 {
+                self.in_touch_at = self.now;
+            }
+            self.zookeeper_sessions += 1;
+        }
         self.by_session.insert(session.id, id);
         self.mark(id);
     }
@@ -420,10 +441,11 @@ impl Clients {
         let connection = self.connections.remove(&id)?;
         if let Some(session) = connection.session() {
             self.by_session.remove(&session);
+            self.zookeeper_sessions -= usize::from(!connection.is_native());
             self.departed.insert(session, self.describe(&connection));
         }
         self.watches.remove_all(id);
-        self.load.recount(connection.shared_bytes, 0);
+        self.load.part(connection.shared_bytes, self.now);
         for Queued { work, .. } in &connection.queue {
             if let Work::Write(write) = work {
                 self.weight_in_flight -= write.weight();

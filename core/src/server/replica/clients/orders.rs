@@ -23,19 +23,16 @@ impl Clients {
     pub fn answer_order(&mut self, state: &State, id: ConnectionId, reply: Reply) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let is_native = connection.is_native();
-        let (Some(held), Some(Queued { work, .. })) =
-            (connection.held.take(), connection.queue.back_mut())
-        else {
+        let Some(Queued { work: work @ Work::Order, .. }) = connection.queue.back_mut() else {
             return;
         };
-        assert!(matches!(work, Work::Order), "nothing is queued behind an order");
         *work = match reply {
             Reply::Status(_) if !is_native => {
                 Work::Read { query: Query::Get { path: CONFIG_NODE.into(), watch: None }, after: 0 }
             }
             reply => Work::Ready(reply),
         };
-        self.take_requests(state, id, held);
+        self.answer_reads(state, id, false);
     }
 
     /// The superuser, if backups and orders are theirs alone.

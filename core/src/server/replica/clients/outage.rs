@@ -20,7 +20,7 @@ impl Clients {
     /// write that is still unanswered is in no log that can commit, and is sent again.
     pub fn start_serving(&mut self, state: &State) {
         self.is_serving = true;
-        self.in_touch_at = self.now;
+        self.next_report = self.now;
         self.meter.note_start();
         // A snapshot may have stood in for their ends.
         self.departed.retain(|session, _| state.sessions.contains_key(session));
@@ -46,12 +46,13 @@ impl Clients {
             self.meter.note_stop();
         }
         self.stopped_at = self.now;
-        self.close_where(Farewell::NoQuorum, |it| it.session().is_none() || it.held.is_some());
+        self.close_where(Farewell::NoQuorum, |it| it.session().is_none() || it.awaits_order());
         self.by_ticket.clear();
         self.orders.clear();
-        for Confirmation { pings, readers, .. } in self.asked.drain(..) {
+        for Confirmation { pings, readers, active, .. } in self.asked.drain(..) {
             self.wanted.pings.extend(pings);
             self.wanted.readers.extend(readers);
+            self.wanted.active.extend(active);
         }
     }
 
@@ -61,25 +62,20 @@ impl Clients {
         assert!(self.by_session.is_empty() && self.weight_in_flight == 0, "every client has left");
     }
 
-    /// The leader is known to have led at `time`.
-    pub fn note_touch(&mut self, time: Duration) {
-        if self.is_serving {
-            self.in_touch_at = self.in_touch_at.max(time);
-        }
-    }
-
     /// Whether a new client should wait for an election to end, rather than be turned away.
     pub(super) fn expects_leader(&self) -> bool {
         self.now < self.stopped_at + self.config.timing.failure_timeout
     }
 
     /// Rule: a ZooKeeper client trusts its session for as long as it is connected, so it is let go
-    /// once the leader has been out of touch for a third of its timeout. A native client has its
+    /// once the leader has confirmed no report for a third of its timeout. A native client has its
     /// lease, and loses nothing by trying another server sooner.
     pub(super) fn end_long_waits(&mut self) {
         let (silence, timing) = (self.now - self.in_touch_at, &self.config.timing);
         let outage = if self.is_serving { Duration::ZERO } else { self.now - self.stopped_at };
-        if self.is_serving && silence < timing.min_session_timeout / 3 {
+        if self.is_serving
+            && (self.zookeeper_sessions == 0 || silence < timing.min_session_timeout / 3)
+        {
             return;
         }
         let native_wait = timing.failure_timeout / 2;

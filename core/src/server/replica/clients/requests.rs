@@ -1,10 +1,15 @@
 //! Takes a connection's requests, and answers them in the order they came.
 //!
-//! A write goes to the leader the moment it arrives. A read waits at its place in the queue, and
-//! is answered after the write before it has been applied and before the write behind it is.
+//! A write goes to the leader the moment it arrives, unless it follows heavy reads. A read waits at
+//! its place in the queue, and is answered after the write before it has been applied and before the
+//! write behind it is.
 
-use super::connection::{ConnectionId, ITEM_BYTES, Phase, Queued, Sender, Work, charge};
-use super::load::is_heavy;
+use std::collections::VecDeque;
+
+use super::connection::{
+    Connection, ConnectionId, ITEM_BYTES, Phase, Queued, Sender, Work, charge,
+};
+use super::load::{holds_up_writes, is_heavy};
 use super::orders::{authorise, guard_quotas};
 use super::reads::Reader;
 use super::{Clients, Ping};
@@ -25,17 +30,29 @@ impl Clients {
         id: ConnectionId,
         requests: Vec<Request>,
     ) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        if connection.session().is_some()
+            && !connection.is_native()
+            && !std::mem::replace(&mut connection.is_active, true)
+        {
+            self.active.push(id);
+        }
+        let mut requests = VecDeque::from(requests);
+        if !connection.held.is_empty() || connection.awaits_order() {
+            requests = connection.hold(requests);
+        }
         match self.accept(state, id, requests) {
             Ok(()) => self.answer_reads(state, id, false),
             Err(farewell) => self.close(id, farewell),
         }
     }
 
+    /// Queues requests until one must be held.
     fn accept(
         &mut self,
         state: &State,
         id: ConnectionId,
-        requests: Vec<Request>,
+        mut requests: VecDeque<Request>,
     ) -> Result<(), Farewell> {
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
         let (session, generation) = match connection.phase {
@@ -44,21 +61,19 @@ impl Clients {
             _ => return Err(Farewell::BadFrame("a request came before the welcome".to_owned())),
         };
         let is_read_only = matches!(connection.phase, Phase::ReadOnly);
-        if !connection.is_native()
-            && !is_read_only
-            && !std::mem::replace(&mut connection.is_active, true)
-        {
-            self.active.push(id);
-        }
         let since = self.meter.now;
         connection.record.requests.advance(since);
-        for mut request in requests {
-            if let Some(held) = &mut connection.held
-                && !matches!(request, Request::Ping { .. })
-            {
-                held.push(request);
-                continue;
+        while let Some(next) = requests.front() {
+            let must_wait = match next {
+                Request::Ping { .. } => false,
+                _ if connection.awaits_order() => true,
+                Request::Write { .. } => holds_up_writes(state, &self.load, connection),
+                _ => false,
+            };
+            if must_wait {
+                requests = connection.hold(requests);
             }
+            let Some(mut request) = requests.pop_front() else { break };
             let (charge, is_oversized) =
                 (charge(&request), request.is_oversized(connection.is_native()));
             let is_too_new = !request.fit_to(state.version);
@@ -99,7 +114,6 @@ impl Clients {
                     match authorise(&self.config, state, credentials, is_native, &order) {
                         Err(code) => Work::Ready(Reply::Refused { code, step: 0 }),
                         Ok(()) => {
-                            connection.held = Some(Vec::new());
                             self.orders
                                 .push((Sender { connection: id, session, generation }, order));
                             Work::Order
@@ -151,7 +165,22 @@ impl Clients {
     /// wait. Nor need they: a majority accepted that write after they arrived, which proves as
     /// much as a round.
     pub(super) fn answer_reads(&mut self, state: &State, id: ConnectionId, is_overtaken: bool) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
+        while let Some(held) = self.answer_queued(state, id, is_overtaken) {
+            if let Err(farewell) = self.accept(state, id, held) {
+                return self.close(id, farewell);
+            }
+        }
+        self.mark(id);
+    }
+
+    /// Returns the held requests if their turn has come.
+    fn answer_queued(
+        &mut self,
+        state: &State,
+        id: ConnectionId,
+        is_overtaken: bool,
+    ) -> Option<VecDeque<Request>> {
+        let connection = self.connections.get_mut(&id)?;
         let may_answer = is_overtaken || connection.is_served(self.is_serving);
         let (config, watches) = (&self.config, &mut self.watches);
         let mut reader = Reader { config, state, watches, id, connection, visited: 0 };
@@ -198,7 +227,8 @@ impl Clients {
             self.load.spend(visited.max(reader.connection.outbox.weight - weight_before));
             self.reads += 1;
         }
-        self.mark(id);
+        let Connection { queue, held, .. } = reader.connection;
+        (queue.is_empty() && !held.is_empty()).then(|| std::mem::take(held))
     }
 
     /// Answers the write at the head of a connection's queue, and the reads behind it.

@@ -1,4 +1,6 @@
-//! Ends a session that owns very many nodes in several entries, so that others' writes get between.
+//! Paces the ends of sessions by the nodes that they delete, so that others' writes get between.
+
+use std::collections::VecDeque;
 
 use super::Leader;
 use crate::server::replica::Transition;
@@ -6,29 +8,46 @@ use crate::server::replica::local::Local;
 use crate::server::state::entry::Txn;
 use crate::{SessionId, Version, Zxid};
 
+#[derive(Default)]
+pub struct Closing {
+    /// Their timers have stopped, and their last entry is yet to be proposed.
+    pub sessions: VecDeque<SessionId>,
+    /// How many nodes the entries up to `last` delete, since all before them were applied.
+    deletes: usize,
+    last: Zxid,
+}
+
 impl Leader {
-    /// Proposes the end of a session, or the next step toward it.
     pub(super) fn close(
         &mut self,
         local: &mut Local,
         session: SessionId,
     ) -> Result<(), Transition> {
         self.timers.stop(session);
-        let (state, nodes) = (&local.store.state, local.config.deletes_per_entry);
-        if state.version == Version::FIRST || state.tree.owned_by(session).nth(nodes).is_none() {
-            return self.append(local, Txn::Close { session });
-        }
-        self.closing.insert(session, self.next_zxid()?);
-        self.append(local, Txn::Closing { session, nodes: nodes as u64 })
+        self.closing.sessions.push_back(session);
+        self.go_on_closing(local)
     }
 
-    /// Takes one step at a time, however many sessions are closing.
+    /// A session with more nodes than one entry should delete takes several turns.
     pub(super) fn go_on_closing(&mut self, local: &mut Local) -> Result<(), Transition> {
-        let is_applied = |step: &Zxid| *step <= local.store.state.zxid;
-        if self.closing.values().all(is_applied)
-            && let Some((session, _)) = self.closing.pop_first()
+        let most = local.config.deletes_per_entry;
+        if self.closing.last <= local.store.state.zxid {
+            self.closing.deletes = 0;
+        }
+        while self.closing.deletes < most
+            && let Some(session) = self.closing.sessions.pop_front()
         {
-            self.close(local, session)?;
+            let state = &local.store.state;
+            let nodes = state.tree.owned_by(session).take(most + 1).count();
+            let txn = if nodes > most && state.version > Version::FIRST {
+                self.closing.sessions.push_back(session);
+                Txn::Closing { session, nodes: most as u64 }
+            } else {
+                Txn::Close { session }
+            };
+            self.closing.deletes += nodes.max(1);
+            self.closing.last = self.next_zxid()?;
+            self.append(local, txn)?;
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use census::Censuses;
+use closing::Closing;
 use discovery::Phase;
 pub use edits::{decline, name_servers};
 use learner::{Confirmation, Learner, Stage};
@@ -53,8 +54,7 @@ pub struct Leader {
     /// This server's own clients' requests for a round.
     confirmations: VecDeque<Confirmation>,
     timers: Timers,
-    /// The sessions that end in several entries, each with its latest.
-    closing: BTreeMap<SessionId, Zxid>,
+    closing: Closing,
     orders: Orders,
     censuses: Censuses,
     stopwatch: Stopwatch,
@@ -80,7 +80,7 @@ impl Leader {
             rounds: Rounds::new(local.now),
             confirmations: VecDeque::new(),
             timers: Timers::default(),
-            closing: BTreeMap::new(),
+            closing: Closing::default(),
             orders: Orders::default(),
             censuses: Censuses::default(),
             stopwatch: Stopwatch::default(),
@@ -250,7 +250,7 @@ impl Leader {
     }
 
     /// Rule: a leader that no majority answers steps down, and frees the followers that it has.
-    fn check_majority(&mut self, local: &mut Local) -> Result<(), Transition> {
+    fn check_majority(&mut self, local: &Local) -> Result<(), Transition> {
         let timing = &local.config.timing;
         if self.majority(local, true, |_| false) {
             // With nobody to depose it, a leader that was paused only owes its sessions that time.
@@ -258,7 +258,6 @@ impl Leader {
             if asleep > timing.failure_timeout {
                 self.timers.postpone_all(asleep);
             }
-            local.clients.note_touch(local.now);
             return Ok(());
         }
         let (began, members) = (self.rounds.confirmed_began(), local.store.members());
@@ -267,7 +266,6 @@ impl Leader {
         if local.now > began + timing.failure_timeout && timeouts.all(|it| local.now > began + it) {
             return Err(Transition::Look("a majority stopped answering"));
         }
-        local.clients.note_touch(began);
         Ok(())
     }
 
@@ -287,7 +285,7 @@ impl Leader {
             // that an earlier leader confirmed.
             for session in local.store.state.sessions.values() {
                 if session.is_closing {
-                    self.closing.insert(session.id, Zxid(0));
+                    self.closing.sessions.push_back(session.id);
                 } else {
                     self.timers.start(session.id, now + session.timeout());
                 }
@@ -301,9 +299,6 @@ impl Leader {
         if let Some((id, sessions)) = local.clients.take_confirmation() {
             let confirmation = self.confirmation(local, id, sessions);
             self.confirmations.push_back(confirmation);
-        }
-        if let Some(sessions) = local.clients.take_active() {
-            self.keep_alive(local, sessions);
         }
         if self.handover.is_some() {
             return Ok(());
