@@ -5,6 +5,7 @@ mod cancel;
 mod connecting;
 mod failover;
 mod frames;
+mod heavy;
 mod limits;
 mod links;
 mod room;

@@ -186,7 +186,11 @@ impl SessionCheck {
             (Query::Get { .. }, Reply::Node(seen)) => {
                 node == Some(Node::seen(&seen.data, &seen.stat))
             }
-            (Query::Get { .. }, Reply::Refused { code: Code::NoNode, .. }) => node.is_none(),
+            (
+                Query::Get { .. } | Query::CountDescendants { .. },
+                Reply::Refused { code: Code::NoNode, .. },
+            ) => node.is_none(),
+            (Query::CountDescendants { .. }, Reply::Count(0)) => node.is_some(),
             (Query::Exists { .. }, Reply::Stat(stat)) => {
                 node.map(|node| node.mzxid()) == stat.map(|stat| stat.mzxid)
             }

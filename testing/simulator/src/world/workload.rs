@@ -96,6 +96,8 @@ impl World {
             1 => lasting("/".to_owned(), WatchKind::Recursive),
             2..=3 => Query::List { path: "/".to_owned(), listing: Listing::default(), watch },
             4..=7 => Query::Exists { path, watch },
+            // It counts as heavy, so a write behind it is held.
+            8 => Query::CountDescendants { path },
             _ => Query::Get { path, watch },
         }
     }
