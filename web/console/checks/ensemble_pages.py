@@ -3,7 +3,7 @@
 import socket
 
 from selenium.webdriver.common.keys import Keys
-from stage import Browser, Ensemble, frozen
+from stage import Browser, Ensemble, eventually, frozen
 
 
 def the_tree_is_paged_filtered_and_shown_as_it_is(zabra: Ensemble, browser: Browser) -> None:
@@ -14,7 +14,7 @@ def the_tree_is_paged_filtered_and_shown_as_it_is(zabra: Ensemble, browser: Brow
         browser.click(link)
         browser.sees(f"n{first}", f"n{last}", within="tbody")
     browser.fill("Filter by name", "N007")
-    browser.sees("n007", within="tbody")
+    eventually("the filter", lambda: browser.text("tbody code").startswith("n007"))
 
     browser.run("getSelection().selectAllChildren(document.querySelector('tbody code'))")
     zabra.run("set", "/wide/n007", "x" * 77)
