@@ -15,7 +15,6 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use zabra_core::Bytes;
-use zabra_lock::Process;
 
 use crate::signals::{self, Signals};
 
@@ -45,6 +44,26 @@ pub struct CommandArgs {
     /// The command to run, and its arguments. Its fencing token is in ZABRA_FENCING_TOKEN
     #[arg(last = true, required_unless_present = "show", value_name = "CMD")]
     pub command: Vec<OsString>,
+}
+
+impl CommandArgs {
+    /// The command, for others to see. Options and addresses can hold passwords, so it
+    /// is given only up to its first argument that is more than a plain word or path.
+    pub fn name(&self) -> String {
+        let is_plain = |word: &str| {
+            !word.starts_with('-')
+                && word.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c))
+        };
+        let mut shown = Vec::new();
+        for word in self.command.iter().map(|word| word.to_string_lossy()) {
+            if !shown.is_empty() && !is_plain(&word) {
+                shown.push("...".into());
+                break;
+            }
+            shown.push(word);
+        }
+        shown.join(" ")
+    }
 }
 
 /// What one run of the command is given.
@@ -85,24 +104,6 @@ impl Runner {
         // A lease lapses an eighth of the timeout before anyone else can be granted; use half.
         let grace = (session_timeout / 16).min(MAX_GRACE);
         Ok(Self { command, signals: Signals::listen(&passed)?, grace, ended_by: None })
-    }
-
-    /// This process, for others to see. Options and addresses can hold passwords, so the command
-    /// is given only up to its first argument that is more than a plain word or path.
-    pub fn process(&self) -> Process {
-        let is_plain = |word: &str| {
-            !word.starts_with('-')
-                && word.chars().all(|c| c.is_alphanumeric() || "./_-".contains(c))
-        };
-        let mut shown = Vec::new();
-        for word in self.command.iter().map(|word| word.to_string_lossy()) {
-            if !shown.is_empty() && !is_plain(&word) {
-                shown.push("...".into());
-                break;
-            }
-            shown.push(word);
-        }
-        Process::current(&shown.join(" "))
     }
 
     /// Waits for a signal that asks this process to end, and gives the status to exit with.

@@ -51,9 +51,16 @@ pub struct ClientArgs {
     #[arg(long, env = "ZABRA_CONNECT_TIMEOUT", global = true, help_heading = HEADING)]
     #[arg(value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
     connect_timeout: Duration,
+    #[arg(skip)]
+    name: Option<String>,
 }
 
 impl ClientArgs {
+    /// Shows others this name, unless it is empty, in place of `zabra SUBCOMMAND`.
+    pub fn named(self, name: String) -> Self {
+        Self { name: Some(name).filter(|name| !name.is_empty()), ..self }
+    }
+
     /// Connects, does `work`, and closes the session whatever the outcome.
     pub async fn with_client<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
         let client = self.connect().await?;
@@ -72,8 +79,9 @@ impl ClientArgs {
         self.configure(self.transport()?.client(&self.server))
     }
 
-    /// Applies the timeouts and the login.
+    /// Applies the name, the timeouts and the login.
     pub fn configure(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
+        let builder = builder.name(self.name.clone().unwrap_or_else(own_name));
         let builder =
             builder.session_timeout(self.session_timeout).connect_timeout(self.connect_timeout);
         let Some(login) = self.login.as_ref().filter(|login| !login.is_empty()) else {
@@ -90,6 +98,13 @@ impl ClientArgs {
         let security = security(given(&self.ca), given(&self.cert), given(&self.key))?;
         Ok(Quic::with_security(security.danger_insecure(self.insecure))?.route(self.route))
     }
+}
+
+/// `zabra` and its subcommand. Any other argument could be a secret.
+fn own_name() -> String {
+    let first = std::env::args_os().nth(1).and_then(|word| word.into_string().ok());
+    let subcommand = first.filter(|word| !word.starts_with('-'));
+    subcommand.map_or("zabra".to_owned(), |word| format!("zabra {word}"))
 }
 
 /// What a client or a server with these files trusts and shows.

@@ -36,6 +36,7 @@ pub struct Elect {
 impl Elect {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { path, value, show, command, client: arguments } = self;
+        let arguments = arguments.named(command.name());
         let stand = async |client: &Client| {
             if show {
                 return show_line(client, &path, arguments.output)
@@ -43,11 +44,6 @@ impl Elect {
                     .map(|()| ExitCode::SUCCESS);
             }
             let mut runner = Runner::new(command.command, arguments.session_timeout)?;
-            let process = runner.process();
-            let _announcement = tokio::select! {
-                announcement = process.announce(client) => announcement,
-                status = runner.interrupted() => return Ok(status),
-            };
             let election = Election::new(client, &path).value(value);
             loop {
                 let term = tokio::select! {
@@ -68,8 +64,9 @@ impl Elect {
 }
 
 async fn show_line(client: &Client, path: &str, output: Output) -> Result<()> {
-    let candidates = Mutex::new(client, path).contenders().await?;
+    let mut candidates = Mutex::new(client, path).contenders().await?;
     ensure!(!candidates.is_empty(), "nobody stands for master of {path:?}");
+    zabra_lock::identify(client, &mut Vec::from_iter(&mut candidates)).await?;
     candidates.iter().try_for_each(|candidate| {
         let state = if candidate.is_holder { "master" } else { "waits" };
         print_contender(path, state, candidate, "value", output)

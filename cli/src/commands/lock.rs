@@ -12,9 +12,6 @@ use crate::child::{self, CommandArgs, Ending, Job, Runner};
 use crate::connection::ClientArgs;
 use crate::output::{self, Output};
 
-/// Saying who this is may take so long even if the lock may not.
-const MIN_ANNOUNCE_WAIT: Duration = Duration::from_secs(1);
-
 /// Run a command while holding a lock, or show who holds one
 ///
 /// Contenders are served in the order they came. Signals go to the command, and its exit status
@@ -41,6 +38,7 @@ pub struct Lock {
 impl Lock {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { path, timeout, conflict_exit_code, show, command, client: arguments } = self;
+        let arguments = arguments.named(command.name());
         let hold = async |client: &Client| {
             if show {
                 return show_locks(client, &path, arguments.output)
@@ -48,11 +46,8 @@ impl Lock {
                     .map(|()| ExitCode::SUCCESS);
             }
             let mut runner = Runner::new(command.command, arguments.session_timeout)?;
-            let process = runner.process();
             let mutex = Mutex::new(client, &path);
             let turn = async {
-                let patience = timeout.unwrap_or(Duration::MAX).max(MIN_ANNOUNCE_WAIT);
-                drop(tokio::time::timeout(patience, process.announce(client)).await);
                 match timeout {
                     Some(limit) => mutex.try_lock_for(limit).await,
                     None => mutex.lock().await.map(Some),

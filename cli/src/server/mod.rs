@@ -3,8 +3,8 @@
 pub mod admin;
 mod admin_server;
 pub mod join;
-mod lookout;
 mod metrics;
+mod room_warnings;
 pub mod settings;
 mod tcp;
 pub mod values;
@@ -80,7 +80,7 @@ impl Host {
             self.thread.runtime.spawn(serving);
             listener.map(|listener| tokio::spawn(admin_server::serve(listener, commands)));
         }
-        self.thread.runtime.spawn(lookout::keep(server.handle()));
+        self.thread.runtime.spawn(room_warnings::log(server.handle()));
         Ok(Running { server, host: self })
     }
 }

@@ -16,6 +16,7 @@ mod naming;
 mod operations;
 mod queue;
 mod settings;
+mod sharing;
 mod shell;
 mod support;
 mod tree;

@@ -20,7 +20,8 @@ fn a_lock_holder_is_found_on_another_server_and_closed() {
     let ensemble = Ensemble::start(3);
     let on_two = ["--server", ensemble.address(2), "--login", "ann:pw", "--session-timeout", "4s"];
     let mut holder = ensemble.zabra(&["lock", "/job"]);
-    let mut holder = holder.args(on_two).args(["--", "sh", "-c", "echo in; exec sleep 600"]).start();
+    let mut holder =
+        holder.args(on_two).args(["--", "sh", "-c", "echo in; exec sleep 600"]).start();
     holder.wait_for_stdout("in");
 
     let list = ensemble.zabra(&["session", "list", "--json", "--server", ensemble.address(1)]).ok();
@@ -88,7 +89,8 @@ async fn an_ensemble_warns_as_it_fills_and_then_still_locks_elects_and_drains() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_follower_shows_in_the_metrics_and_a_slow_write_in_the_log() {
-    let mut ensemble = Ensemble::start_with(2, 0, "[timing]\nfailure_timeout = '30s'\nsync_timeout = '60s'");
+    let mut ensemble =
+        Ensemble::start_with(2, 0, "[timing]\nfailure_timeout = '30s'\nsync_timeout = '60s'");
     let leader = ensemble.leader();
     let (follower, address) = (3 - leader, ensemble.address(leader).to_owned());
     let builder = zabra_quic::Quic::new().unwrap().client(&address).name("billing");

@@ -14,7 +14,7 @@ use super::session::{ConnectionState, View};
 use super::watch::Subscription;
 use crate::limits::{MAX_QUEUED_REQUESTS, MAX_REQUEST_BYTES};
 use crate::protocol::{Reply, Request, WatchId};
-use crate::{Error, Process, Result, SessionId, path};
+use crate::{Error, Result, SessionId, path};
 
 /// A request counts as at least this many bytes, so one bound covers both count and size.
 const MIN_CHARGE: usize = 2 << 10;
@@ -54,11 +54,10 @@ pub(super) struct Shared {
 
 impl Client {
     pub(super) fn start(
-        mut machine: SessionMachine<Caller>,
+        machine: SessionMachine<Caller>,
         link: Link,
         connect_timeout: Duration,
     ) -> Self {
-        machine.process.get_or_insert_with(|| Process::current(None));
         let (commands, inbox) = mpsc::unbounded_channel();
         let mut first_view = View::without_session(ConnectionState::Connecting);
         first_view.failures = link.failures();

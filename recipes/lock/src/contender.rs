@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use zabra_core::{Bytes, SessionId};
+use zabra_core::Error::{NeedsUpgrade, Overloaded};
+use zabra_core::{Bytes, Client, Process, SessionId};
 
-use crate::Process;
+use crate::Result;
 
 /// The fewest digits in a sequence suffix.
 const SUFFIX_DIGITS: usize = 10;
@@ -47,7 +48,7 @@ pub struct Contender {
     pub session: Option<SessionId>,
     /// How it describes itself.
     pub label: Bytes,
-    /// The process behind its session, if that has [announced](Process::announce) itself.
+    /// The process behind its session. Only [`identify`] and [`search`](crate::search) look it up.
     pub process: Option<Process>,
 }
 
@@ -88,6 +89,25 @@ impl Mode {
             Self::Permit(permits) => ahead == self && count < permits as usize,
         }
     }
+}
+
+/// Looks up each contender's [`process`](Contender::process), which asks every server.
+///
+/// It stays `None` for ZooKeeper's clients, and where a server is away or too old to say.
+///
+/// # Errors
+/// [`Error::Client`](crate::Error::Client).
+///
+/// # Cancel safety
+/// It changes nothing in the ensemble.
+pub async fn identify(client: &Client, contenders: &mut [&mut Contender]) -> Result<()> {
+    let sessions: Vec<_> = contenders.iter().map(|it| it.session.unwrap_or_default()).collect();
+    let processes = match client.processes(&sessions).await {
+        Err(NeedsUpgrade | Overloaded) => return Ok(()),
+        processes => processes?,
+    };
+    contenders.iter_mut().zip(processes).for_each(|(it, process)| it.process = process);
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use zabra_core::{Acl, Bytes, Client, Op, path};
 
 use crate::ticket::Ticket;
-use crate::{Contender, Guard, Mode, Result, process};
+use crate::{Contender, Guard, Mode, Result};
 
 /// How long a contender is willing to wait.
 #[derive(Clone, Copy)]
@@ -64,12 +64,6 @@ impl Line {
 
     /// The first `limit` contenders.
     pub async fn contenders(&self, limit: u32) -> Result<Vec<Contender>> {
-        let mut contenders = self.read(limit).await?;
-        process::identify(&self.client, &mut contenders).await?;
-        Ok(contenders)
-    }
-
-    async fn read(&self, limit: u32) -> Result<Vec<Contender>> {
         let mut contenders: Vec<Contender> = Vec::new();
         let mut list = self.client.list(&self.path).linearizable();
         loop {

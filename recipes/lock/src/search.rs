@@ -6,7 +6,7 @@ use zabra_core::Error::{Denied, NoNode};
 use zabra_core::{Client, path};
 
 use crate::line::Line;
-use crate::{Contender, Error, Mode, Result};
+use crate::{Contender, Error, Mode, Result, identify};
 
 const MAX_SEARCHED_NODES: usize = 10_000;
 const MAX_LOCKS: usize = 200;
@@ -77,9 +77,16 @@ pub async fn search(client: &Client, root: &str) -> Result<Search> {
         if names().any(|name| name == "leases") {
             curator_lines.insert(path::join(&parent, "locks"));
         }
+        // With nobody waiting, only the leases and kazoo's empty mutex tell of such a semaphore.
+        let is_curators =
+            path::name(&parent) == "leases" && names().any(|name| name.contains("lease-"));
+        if is_curators || parent.ends_with("-__lock__") {
+            found.skip(&parent, OTHER_SEMAPHORE);
+            continue;
+        }
         let mut taken = HashSet::new();
         if names().any(|name| Mode::of_node(name).is_some()) {
-            if parent.ends_with("-__lock__") || curator_lines.contains(&parent) {
+            if curator_lines.contains(&parent) {
                 found.skip(&parent, OTHER_SEMAPHORE);
                 continue;
             }
@@ -100,6 +107,8 @@ pub async fn search(client: &Client, root: &str) -> Result<Search> {
         listings.extend(below.into_iter().take(count).map(visit));
         room -= count;
     }
+    let mut contenders: Vec<_> = found.locks.iter_mut().flat_map(|it| &mut it.contenders).collect();
+    identify(client, &mut contenders).await?;
     Ok(found)
 }
 

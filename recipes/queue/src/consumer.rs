@@ -16,9 +16,9 @@ use crate::schedule::Due;
 use crate::ticket::Found;
 use crate::{Delivery, Error, MAX_BATCH, Queue, Result};
 
-/// How many idle consumers watch the queue while the rest wait behind them. With two, a lookout
+/// How many idle consumers watch the queue while the rest wait behind them. With two, a watcher
 /// that has died or stalled delays nothing.
-const LOOKOUTS: u32 = 2;
+const WATCHERS: u32 = 2;
 /// The longest sleep towards a delayed item, since the wall clock can jump meanwhile.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
 
@@ -80,7 +80,7 @@ impl Queue {
         if let Look::Claimed(deliveries) = self.look(session, limit).await? {
             return Ok(deliveries);
         }
-        let _lookout = self.become_lookout(session).await?;
+        let _turn = self.take_turn_to_watch(session).await?;
         let mut watcher = session.watch(&self.layout.root).recursive().await?;
         loop {
             while watcher.try_next()?.is_some() {}
@@ -97,9 +97,10 @@ impl Queue {
         }
     }
 
-    /// Claims are safe without the permit, so it is no matter if it is lost later.
-    async fn become_lookout(&self, session: &Session) -> Result<zabra_lock::Guard> {
-        let mut line = Semaphore::new(session, self.layout.folder(IDLE), LOOKOUTS);
+    /// Claims are safe without the permit, so it is no matter if it is lost later, or if a quota
+    /// leaves no room for a place in line.
+    async fn take_turn_to_watch(&self, session: &Session) -> Result<Option<zabra_lock::Guard>> {
+        let mut line = Semaphore::new(session, self.layout.folder(IDLE), WATCHERS);
         if let Some(acl) = &self.layout.acl {
             line = line.acl(acl.clone());
         }
@@ -108,8 +109,9 @@ impl Queue {
                 self.layout.make_root(session).await?;
             }
             match line.acquire().await {
-                Ok(permit) => return Ok(permit),
+                Ok(permit) => return Ok(Some(permit)),
                 Err(zabra_lock::Error::Lost { .. }) => {}
+                Err(zabra_lock::Error::Client(error)) if lacks_room(&error) => return Ok(None),
                 Err(zabra_lock::Error::Client(error)) => return Err(error.into()),
                 Err(_) => return Err(Error::UnknownFormat { path: self.layout.folder(IDLE) }),
             }

@@ -1,8 +1,8 @@
 //! Finding locks, and the processes behind them.
 
 use zabra_core::{Acl, Op};
-use zabra_lock::{Mutex, Process, search};
-use zabra_testkit::{Ensemble, eventually};
+use zabra_lock::{Mutex, search};
+use zabra_testkit::Ensemble;
 
 use crate::PATH;
 
@@ -20,6 +20,8 @@ async fn a_search_tells_the_truth_or_where_it_did_not_look() {
         create("/kazoo-__lock__/77ab__lock__0000000000").ephemeral(),
         create("/curator/leases/_c_1-lease-0000000000").ephemeral(),
         create("/curator/locks/_c_2-lock-0000000000").ephemeral(),
+        create("/calm/9f1d").ephemeral(),
+        create("/calm-__lock__"),
     ];
     client.multi(others).await.unwrap();
     let paths = ["/many/299", "/disk/block-0000000000/inner"];
@@ -32,7 +34,10 @@ async fn a_search_tells_the_truth_or_where_it_did_not_look() {
     assert_eq!(found.locks.iter().map(|lock| &lock.path).collect::<Vec<_>>(), paths);
     assert_eq!(found.locks[0].contenders[0].token, guards[0].token());
     let skipped: Vec<_> = found.skipped.iter().map(|skipped| &skipped.path).collect();
-    assert_eq!(skipped, ["/private", "/kazoo-__lock__", "/curator/locks"]);
+    assert_eq!(
+        skipped,
+        ["/private", "/kazoo-__lock__", "/calm-__lock__", "/curator/leases", "/curator/locks"]
+    );
     assert_eq!(search(&client, "/absent").await.unwrap(), Default::default());
 }
 
@@ -46,23 +51,16 @@ async fn a_search_that_runs_out_of_room_says_so() {
 }
 
 #[tokio::test]
-async fn a_process_is_announced_in_each_session_and_only_for_its_own() {
-    let ensemble = Ensemble::start(1).await;
-    let (client, other) = (ensemble.client().await, ensemble.client().await);
-    let process = Process::current("send-orders");
-    let _announcement = process.announce(&client).await;
-    let holder = async || Mutex::new(&other, PATH).holder().await.unwrap().unwrap().process;
-
-    let guard = Mutex::new(&client, PATH).lock().await.unwrap();
-    assert_eq!(holder().await.as_ref(), Some(&process));
-    ensemble.expire(&client).await;
-    guard.session().ended().await;
-    let guard = Mutex::new(&client, PATH).lock().await.unwrap();
-    eventually("the new session's process", async || holder().await.is_some()).await;
-    guard.release().await.unwrap();
-
-    let forged = format!("/zabra/processes/{}", other.session().await.unwrap().id());
-    client.create(forged, r#"{"host":"a","pid":1,"command":""}"#).ephemeral().await.unwrap();
-    let _guard = Mutex::new(&other, PATH).lock().await.unwrap();
-    assert_eq!(holder().await, None);
+async fn a_holder_is_named_in_each_of_its_sessions() {
+    let ensemble = Ensemble::start(3).await;
+    let client = ensemble.client_builder().name("send-orders").connect().await.unwrap();
+    let other = ensemble.client().await;
+    for _ in 0..2 {
+        let guard = Mutex::new(&client, PATH).lock().await.unwrap();
+        let holder = search(&other, PATH).await.unwrap().locks.remove(0).contenders.remove(0);
+        let process = holder.process.unwrap();
+        assert_eq!((&*process.command, process.pid), ("send-orders", std::process::id()));
+        ensemble.expire(&client).await;
+        guard.session().ended().await;
+    }
 }

@@ -69,7 +69,7 @@ async fn a_consumer_that_dies_at_any_step_loses_no_item() {
 }
 
 #[tokio::test]
-async fn waiting_outlasts_an_expired_session_and_a_dead_lookout() {
+async fn waiting_outlasts_an_expired_session_and_a_dead_watcher() {
     let ensemble = Ensemble::start(1).await;
     let (stalled, cable) = ensemble.severable_client(LONG).await;
     let (client, producer) = (ensemble.client().await, ensemble.client().await);

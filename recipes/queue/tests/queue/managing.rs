@@ -144,4 +144,13 @@ async fn past_its_quota_a_queue_drains_and_files_dead_letters_without_reasons() 
         queue.try_take().await.unwrap().is_none() && reasons(&queue).await == [None, None]
     })
     .await;
+
+    let watches = async || client.admin().status().await.unwrap().watches;
+    let before = watches().await;
+    let (taken, ()) = tokio::join!(queue.take(), async {
+        eventually("it waits, with no room to line up", async || watches().await > before).await;
+        client.admin().remove_quota("/zabra/queue/jobs").await.unwrap();
+        queue.put("e").await.unwrap();
+    });
+    assert_eq!(taken.unwrap().data(), "e");
 }

@@ -12,13 +12,13 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER: Duration = Duration::from_secs(600);
 
 /// Looks until the server stops.
-pub async fn keep(server: ServerHandle) {
-    let mut lookout = Lookout::default();
+pub async fn log(server: ServerHandle) {
+    let mut warnings = Warnings::default();
     while let Some(metrics) = server.metrics().await {
         let now = Instant::now();
-        lookout.told.retain(|_, (_, at)| now < *at + REMINDER);
-        lookout.look_at_tree(&metrics.status, metrics.reserve_used, now);
-        metrics.quotas.iter().for_each(|quota| lookout.look_at_quota(quota, now));
+        warnings.told.retain(|_, (_, at)| now < *at + REMINDER);
+        warnings.look_at_tree(&metrics.status, metrics.reserve_used, now);
+        metrics.quotas.iter().for_each(|quota| warnings.look_at_quota(quota, now));
         tokio::time::sleep(INTERVAL).await;
     }
 }
@@ -31,12 +31,12 @@ enum Subject {
 }
 
 #[derive(Default)]
-struct Lookout {
+struct Warnings {
     /// The worst that was logged of each, and when.
     told: BTreeMap<Subject, (Room, Instant)>,
 }
 
-impl Lookout {
+impl Warnings {
     fn look_at_tree(&mut self, status: &Status, reserve_used: f64, now: Instant) {
         let Status { used_bytes, max_data_bytes, .. } = *status;
         if let Some(warning) = status.room_warning()
