@@ -36,6 +36,9 @@ mod client;
 mod error;
 mod feed;
 mod format;
+#[cfg(feature = "service")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod layout;
 pub mod limits;
 mod receipt;

@@ -11,7 +11,7 @@ mod failure;
 mod feeds;
 mod fetchers;
 mod monitoring;
-mod spring;
+pub(crate) mod spring;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! Spring Cloud Config's protocol, under `/spring`. Its profile is the environment.
 
-mod sources;
-mod text;
-mod values;
+pub(crate) mod sources;
+pub(crate) mod text;
+pub(crate) mod values;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::Format;
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const BYTES: &str = "application/octet-stream";
 
-pub fn routes() -> Router<Arc<Shared>> {
+pub(super) fn routes() -> Router<Arc<Shared>> {
     Router::new()
         .route("/spring/{*path}", get(serve))
         .route_layer(middleware::map_response(ask_for_login))

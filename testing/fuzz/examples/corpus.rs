@@ -13,6 +13,24 @@ const SASL: [&str; 3] = [
     "RULE:[2:$1@$0](.*@X)s/@.*//g DEFAULT",
     r#"username="ann",realm="zk-sasl-md5",nonce="n",nc=00000001,cnonce="c",digest-uri="zookeeper/zk-sasl-md5",response=00"#,
 ];
+/// In the form that the target takes: the format's number, a file, a zero and its overlay.
+const CONFIG_FILES: [&str; 4] = [
+    "\0a.b[0]=${c:d}\nc = \\u0041\\\n  e\n#---\nspring.profiles=a & !(b)\n\0c: 1\n",
+    "\x01a: &x {b: [1, 0x1f, no]} # c\nd: *x\ne: |\n  ${a.b[0]}\n\0a:\n  b: !!str 'f'\ng: ~\n",
+    "\x02a = 1 # b\n[c.d]\ne = { f = [1.5, \"g\"] }\n[[h]]\n\0c.d.e.f = 1979-05-27\n[i]\n",
+    "\x03{\"a\": {\"b\": [1e3, null],}, // c\n \"d\": \"${a}\"}\0{\"a\": {\"e\": true}}",
+];
+const SECRETS: [&str; 2] = ["a=SECRET<<b>>\nc=secret<<<d>>e>>>\n", "SEALED<<a>> MASKED<<b>>"];
+const WORDS: [&str; 8] = [
+    "digest:ann:aGFzaA==:rw",
+    "shop/prod",
+    "read:shop/*",
+    "41/10/12@1288834974657",
+    "3MiB",
+    "4=[::1]:2888/b:2181/observer",
+    "permit-of-3-0000000007",
+    "/a/b",
+];
 
 fn main() -> io::Result<()> {
     let corpus = PathBuf::from(env::args_os().nth(1).ok_or(io::Error::other("name a folder"))?);
@@ -22,6 +40,9 @@ fn main() -> io::Result<()> {
     write(&corpus.join("snapshot"), seeded(samples::snapshot))?;
     write(&corpus.join("apply"), seeded(samples::entries))?;
     write(&corpus.join("sasl"), SASL.map(Vec::from))?;
+    write(&corpus.join("config_files"), CONFIG_FILES.map(Vec::from))?;
+    write(&corpus.join("secrets"), SECRETS.map(Vec::from))?;
+    write(&corpus.join("words"), WORDS.map(Vec::from))?;
     let stores = fs::read_dir(KEY_STORES)?.map(|file| fs::read(file?.path()));
     write(&corpus.join("key_store"), stores.collect::<io::Result<Vec<_>>>()?)
 }

@@ -21,7 +21,7 @@ const MAX_PROFILES: usize = 16;
 
 #[derive(Serialize)]
 pub struct Source {
-    name: String,
+    pub name: String,
     pub source: Properties,
 }
 
@@ -44,7 +44,7 @@ struct Part {
 }
 
 impl<'a> Files<'a> {
-    pub async fn read(
+    pub(super) async fn read(
         shared: &'a Shared,
         caller: &'a Caller,
         instance: &Instance,
