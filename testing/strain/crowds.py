@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ensemble import HOST, Ensemble
 from heavy import MEGABYTE
-from session import TIMEOUT_SECONDS, Session, create, dial, get, packet, put, sessions
+from session import CLOSE, TIMEOUT_SECONDS, Session, create, dial, get, packet, put, sessions
 from trial import Trial
 
 CLIENTS, REQUESTS_EACH, MAX_MIB = 5000, 200, 512
@@ -70,6 +70,22 @@ def crowd_on_tcp(trial: Trial, data: bytes) -> None:
 def unread(trial: Trial) -> None:
     """5,000 clients of the ZooKeeper port each ask 200 times for 1 MB, and never read"""
     crowd_on_tcp(trial, packet(get("/large")) * REQUESTS_EACH)
+
+
+def unread_closing(trial: Trial) -> None:
+    """The same clients each ask once, close their session, and never read"""
+    crowd_on_tcp(trial, packet(get("/large")) + packet((CLOSE, b"")))
+
+
+def unread_backlog(trial: Trial) -> None:
+    """The same clients each ask once, and then send 8 MB of requests for a long path"""
+    crowd_on_tcp(trial, packet(get("/large")) + packet(get("/" + "a" * 4000)) * 2000)
+
+
+def unread_writing(trial: Trial) -> None:
+    """The same clients each ask once, and then send 2,000 small reads and a write of 1 MB"""
+    small_reads = packet(get("/")) * 2000
+    crowd_on_tcp(trial, packet(get("/large")) + small_reads + packet(put("/large", MEGABYTE)))
 
 
 def unfinished(trial: Trial) -> None:
@@ -151,6 +167,9 @@ def unread_http(trial: Trial) -> None:
 
 TRIALS = [
     unread,
+    unread_closing,
+    unread_backlog,
+    unread_writing,
     unfinished,
     unread_quic,
     deaf_quic,

@@ -9,7 +9,18 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from session import CLOSE, OK, Request, Session, children, create, put, sessions
+from session import (
+    CLOSE,
+    OK,
+    Request,
+    Session,
+    children,
+    count_descendants,
+    create,
+    get,
+    put,
+    sessions,
+)
 from trial import Trial
 
 MEGABYTE = bytes(1_000_000)
@@ -58,19 +69,52 @@ def pipelined_listings(trial: Trial) -> None:
     list_children(trial, nodes=100_000, clients=1, each=50, may_refuse=False)
 
 
-def ephemerals(trial: Trial) -> None:
-    """A session with a million ephemeral nodes closes"""
+def reads_before_write(trial: Trial) -> None:
+    """One client pipelines 500 counts of 100,000 nodes, and a write behind them"""
+    ensemble, nodes = trial.ensemble(), trial.scaled(100_000)
+    client = Session(ensemble.hosts(ensemble.leader())).welcomed()
+    client.fill("/wide", nodes)
+    with trial.watching(ensemble):
+        *counts, (code, _) = at_once(
+            [client], [[count_descendants("/wide")] * 500 + [create("/wide/last")]]
+        )
+        time.sleep(AFTERMATH_SECONDS)
+    trial.require(
+        set(counts) == {(OK, nodes)} and code == OK, "a count was wrong, or the write refused"
+    )
+
+
+def close_sessions(trial: Trial, count: int, nodes_each: int) -> None:
     ensemble = trial.ensemble()
-    owner = Session(ensemble.hosts(ensemble.leader())).welcomed()
-    owner.fill("/owned", trial.scaled(1_000_000), is_ephemeral=True)
+    owners = sessions(ensemble.hosts(ensemble.leader()), count)
+    for n, owner in enumerate(owners):
+        owner.fill(f"/owned-{n}", nodes_each, is_ephemeral=True)
     with trial.watching(ensemble):
         began = time.monotonic()
-        owner.call((CLOSE, b""))
+        at_once(owners, [[(CLOSE, b"")]] * count)
+        witness = Session(ensemble.hosts(ensemble.leader())).welcomed()
+        for n in range(count):
+            while child_count(witness, f"/owned-{n}"):
+                if time.monotonic() > began + 120:
+                    raise TimeoutError("nodes outlived their session")
+                time.sleep(0.05)
         trial.figures["seconds"] = round(time.monotonic() - began, 2)
         time.sleep(AFTERMATH_SECONDS)
-    witness = Session(ensemble.hosts(ensemble.leader())).welcomed()
-    (left,) = struct.unpack_from("!i", witness.call(children("/owned")))
-    trial.require(left == 0, f"{left} nodes outlived their session")
+
+
+def child_count(session: Session, path: str) -> int:
+    """It is the last field but one of a node's Stat."""
+    return int(struct.unpack("!iq", session.call(get(path))[-12:])[0])
+
+
+def ephemerals(trial: Trial) -> None:
+    """A session with a million ephemeral nodes closes"""
+    close_sessions(trial, 1, trial.scaled(1_000_000))
+
+
+def many_ephemerals(trial: Trial) -> None:
+    """100 sessions with 4,000 ephemeral nodes each close at once"""
+    close_sessions(trial, trial.scaled(100), 4000)
 
 
 def large_writes(trial: Trial) -> None:
@@ -101,4 +145,13 @@ def overrun(trial: Trial) -> None:
     trial.require(stored > limit / 2, "writes were refused far below the limit")
 
 
-TRIALS = [listings, huge_listing, pipelined_listings, ephemerals, large_writes, overrun]
+TRIALS = [
+    listings,
+    huge_listing,
+    pipelined_listings,
+    reads_before_write,
+    ephemerals,
+    many_ephemerals,
+    large_writes,
+    overrun,
+]

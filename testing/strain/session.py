@@ -6,7 +6,7 @@ import socket
 import struct
 from collections.abc import Iterable, Sequence
 
-CREATE, GET, SET, CHILDREN, MULTI, CLOSE = 1, 4, 5, 8, 14, -11
+CREATE, GET, SET, CHILDREN, MULTI, COUNT, CLOSE = 1, 4, 5, 8, 14, 104, -11
 OK = 0
 TIMEOUT_SECONDS = 40
 CREATES_PER_MULTI = 500
@@ -37,6 +37,10 @@ def put(path: str, data: bytes) -> Request:
 
 def children(path: str) -> Request:
     return CHILDREN, sized(path.encode()) + b"\0"
+
+
+def count_descendants(path: str) -> Request:
+    return COUNT, sized(path.encode())
 
 
 def multi(steps: Iterable[Request]) -> Request:
