@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::handle::Client;
 use super::link::{Link, Wire};
 use super::machine::SessionMachine;
+use crate::limits::{MAX_LOGIN_BYTES, MAX_LOGINS};
 use crate::transport::Transport;
 use crate::{Error, Process, Result, Status};
 
@@ -15,9 +16,6 @@ const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
-/// What a server takes. It would serve the client without any further login.
-const MAX_LOGINS: usize = 32;
-const MAX_LOGIN_BYTES: usize = 1024;
 
 /// Settings for a [`Client`].
 #[derive(Clone)]

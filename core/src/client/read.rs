@@ -6,7 +6,7 @@ use super::handle::Client;
 use super::pending::Pending;
 use super::watch::{OneShot, Subscription};
 use crate::protocol::{Code, Listing, Part, Query, Reply, Request, WatchId, WatchKind};
-use crate::{Acl, Error, Identity, Node, Page, Result, Stat};
+use crate::{Acl, Error, Identity, Node, Page, Result, Stat, Version};
 
 impl Client {
     /// Reads a node's value and metadata. Its watch hears the next set or the delete; on a
@@ -116,7 +116,8 @@ impl Client {
     /// Chunk `index` of a snapshot file; zero starts a new snapshot, and `None` ends it.
     #[doc(hidden)]
     pub fn backup_chunk(&self, index: u64) -> Pending<Option<Bytes>> {
-        let request = Request::Read { query: Query::Backup { index }, is_linearizable: index == 0 };
+        let query = Query::Backup { index, supports: Version::NEWEST };
+        let request = Request::Read { query, is_linearizable: index == 0 };
         self.ask(Ok(request), |reply| match reply {
             Reply::Chunk(chunk) => Some(chunk),
             _ => None,

@@ -32,3 +32,9 @@ pub const MAX_QUEUED_REQUESTS: usize = 1 << 17;
 
 /// The most servers in an ensemble, observers included, that adding members can lead to.
 pub const MAX_MEMBERS: usize = 64;
+
+/// The most logins of one session.
+pub(crate) const MAX_LOGINS: usize = 32;
+
+/// The longest login, in bytes.
+pub(crate) const MAX_LOGIN_BYTES: usize = 1024;

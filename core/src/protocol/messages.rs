@@ -300,7 +300,7 @@ pub enum Query {
     /// [`Reply::Done`]. It holds a place in the order of replies, and serves as `sync`.
     Nothing,
     /// [`Reply::Chunk`] number `index` of a snapshot; zero starts a new one.
-    Backup { index: u64 },
+    Backup { index: u64, supports: Version },
 }
 cbor_enum!(Query {
     0 => Get { path, watch },
@@ -314,7 +314,7 @@ cbor_enum!(Query {
     8 => Watch { path, id, kind, with_data, seen },
     9 => Unwatch { path, id, kinds, only_look },
     10 => Nothing,
-    11 => Backup { index },
+    11 => Backup { index; supports },
 });
 
 impl Query {

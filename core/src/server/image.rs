@@ -15,13 +15,12 @@ use super::state::session::Session;
 use super::state::snapshot::CHUNK_BYTES;
 use super::state::tree::{BUILT_IN, CONFIG_NODE, Tree};
 pub use super::state::znode::Life;
-use super::state::znode::{Counters, Znode, mix};
+use super::state::znode::{Counters, Znode, mix, version_for};
 use super::storage::disk::Directories;
 use super::storage::format::Flaw;
 use super::storage::meta::{META_FILE, Meta};
 use super::storage::snapshot_file::read_snapshot;
 use super::storage::{Job, OpenError, Recovered, Storage};
-use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_VALUE_BYTES};
 use crate::protocol::Password;
 use crate::{Acl, Epoch, SessionId, Version, Zxid, path};
 
@@ -127,7 +126,8 @@ impl Image {
     /// Nodes may come in any order.
     pub fn add_node(&mut self, node: ImageNode) {
         self.advance_to(node.czxid.max(node.mzxid).max(node.pzxid));
-        self.state.version = self.state.version.max(node.needs());
+        let needed = version_for(&node.path, node.data.as_deref().unwrap_or_default(), &node.acl);
+        self.state.version = self.state.version.max(needed);
         self.added.push(node);
     }
 
@@ -281,14 +281,6 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 }
 
 impl ImageNode {
-    /// The first version that holds it, and reads its ACL as it is meant.
-    fn needs(&self) -> Version {
-        let is_large = self.path.len() > MAX_FIRST_PATH_BYTES
-            || self.data.as_ref().is_some_and(|data| data.len() > MAX_VALUE_BYTES);
-        let for_size = if is_large { Version::SECOND } else { Version::FIRST };
-        self.acl.iter().map(Acl::needs).fold(for_size, Version::max)
-    }
-
     fn of(node: &Znode) -> Self {
         let Counters { pzxid, created, aversion, .. } = node.counters();
         Self {

@@ -104,7 +104,7 @@ async fn reads_of_impossible_things_are_answered() {
             Query::List { path: path.clone(), listing: Default::default(), watch: None },
             Query::CountDescendants { path: path.clone() },
             Query::Acl { path },
-            Query::Backup { index: u64::MAX },
+            Query::Backup { index: u64::MAX, supports: Default::default() },
         ] {
             let reply = raw.ask(&Request::read(query.clone())).await;
             assert!(matches!(reply, Reply::Refused { .. }), "{query:?}: {reply:?}");

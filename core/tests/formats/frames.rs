@@ -88,7 +88,7 @@ fn requests() -> Vec<(&'static str, Request)> {
         Query::LogIn { login: "ann:secret".into() },
         Query::Watch { path: path(), id, kind: WatchKind::Recursive, with_data: false, seen },
         Query::Unwatch { path: path(), id, kinds, only_look: true },
-        Query::Backup { index: 1 },
+        Query::Backup { index: 1, supports: Default::default() },
     ];
     vec![
         ("request-read", Request::Read { query: Query::Nothing, is_linearizable: true }),

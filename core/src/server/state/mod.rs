@@ -134,10 +134,15 @@ impl State {
 
     /// A checksum that is equal on all servers at one zxid.
     pub fn digest(&self) -> u64 {
-        let cluster = self.cluster.map_or(0, |cluster| cluster.0);
         let members = self.members.as_ref().map_or(0, |members| members.zxid.0);
         let full_at = self.reserve.map_or(0, |reserve| reserve.full_at);
-        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster ^ members ^ full_at])
+        self.digest_with(members ^ full_at)
+    }
+
+    /// `later` stands for all that version 1 lacks.
+    fn digest_with(&self, later: u64) -> u64 {
+        let cluster = self.cluster.map_or(0, |cluster| cluster.0);
+        znode::mix([self.tree.digest(), self.sessions.len() as u64, cluster ^ later])
     }
 
     /// Brings the config node up to date with `members`.

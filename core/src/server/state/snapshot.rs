@@ -17,7 +17,7 @@ use super::room::Reserve;
 use super::session::Session;
 use super::slab::Block;
 use super::tree::Tree;
-use super::znode::Znode;
+use super::znode::{Znode, version_for};
 use crate::protocol::codec::{Cbor, Malformed, cbor_struct};
 use crate::server::storage::format::{FileKind, Flaw};
 use crate::{Version, Zxid};
@@ -77,6 +77,26 @@ impl State {
             // Rule: formats follow the ensemble's version, so that an older server can read them.
             format: self.version,
         }
+    }
+
+    /// A snapshot for a client that `supports` a version: as of version 1 if that is all it reads,
+    /// and nothing but the members would be lost.
+    pub fn back_up(&self, supports: Version) -> Encoder {
+        let mut chunks = self.freeze(CHUNK_BYTES);
+        let mut nodes = chunks.blocks.as_slice().iter().flat_map(|block| block.iter().flatten());
+        let is_old = |node: &Znode| {
+            let acl = node.acl().as_deref().map_or(&[][..], Vec::as_slice);
+            version_for(&node.path, node.value(), acl) == Version::FIRST
+        };
+        if supports < self.version
+            && self.tree.quotas().iter().next().is_none()
+            && nodes.all(is_old)
+            && let Some(head) = &mut chunks.head
+        {
+            (head.version, head.members, head.full_at) = (Version::FIRST, None, None);
+            (head.digest, chunks.format) = (self.digest_with(0), Version::FIRST);
+        }
+        chunks
     }
 
     /// An empty state of a newer version, in the first format. Every release can read that, and

@@ -4,8 +4,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::access::StoredAcl;
 use super::value::Value;
+use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_VALUE_BYTES};
 use crate::protocol::codec::{Cbor, Malformed, cbor_enum, cbor_struct, put_text, take_text};
-use crate::{Node, SessionId, Stat, Zxid};
+use crate::{Acl, Node, SessionId, Stat, Version, Zxid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
@@ -188,4 +189,11 @@ impl Cbor for Box<str> {
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         take_text(input).map(Self::from)
     }
+}
+
+/// The first version that holds such a node, and reads its ACL as it is meant.
+pub fn version_for(path: &str, value: &[u8], acl: &[Acl]) -> Version {
+    let is_large = path.len() > MAX_FIRST_PATH_BYTES || value.len() > MAX_VALUE_BYTES;
+    let for_size = if is_large { Version::SECOND } else { Version::FIRST };
+    acl.iter().map(Acl::needs).fold(for_size, Version::max)
 }

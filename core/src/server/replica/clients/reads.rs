@@ -10,9 +10,8 @@ use crate::protocol::{
 use crate::server::ServerConfig;
 use crate::server::state::State;
 use crate::server::state::access::{Rights, entries_of};
-use crate::server::state::snapshot::CHUNK_BYTES;
 use crate::server::state::znode::Znode;
-use crate::{Child, Event, EventKind, Identity, Page, Permissions, path};
+use crate::{Child, Event, EventKind, Identity, Page, Permissions, Version, path};
 
 /// A page ends once it holds this much.
 const PAGE_BYTES: usize = 1 << 20;
@@ -138,7 +137,7 @@ impl<'a> Reader<'a> {
                 }
                 Reply::Count(kinds.len() as u64)
             }
-            Query::Backup { index } => self.backup(index)?,
+            Query::Backup { index, supports } => self.backup(index, supports)?,
             // A login takes effect on arrival, since the writes behind it are stamped then.
             Query::Nothing | Query::LogIn { .. } => Reply::Done,
         })
@@ -194,11 +193,11 @@ impl<'a> Reader<'a> {
     }
 
     /// A backup holds every value and ACL, so where there is a superuser it is theirs alone.
-    fn backup(&mut self, index: u64) -> Result<Reply, Code> {
+    fn backup(&mut self, index: u64, supports: Version) -> Result<Reply, Code> {
         self.config.require_operator(&self.connection.credentials)?;
         if index == 0 {
             // A chunk that holds a large value does not fit in a frame. The client only joins them.
-            let pieces = self.state.freeze(CHUNK_BYTES).flat_map(|mut chunk| {
+            let pieces = self.state.back_up(supports).flat_map(|mut chunk| {
                 let piece = move || chunk.split_to(chunk.len().min(MAX_ANSWER_BYTES));
                 std::iter::repeat_with(piece).take_while(|piece| !piece.is_empty())
             });

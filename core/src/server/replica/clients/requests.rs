@@ -14,14 +14,11 @@ use super::orders::{authorise, guard_quotas};
 use super::reads::Reader;
 use super::{Clients, Ping};
 use crate::Identity;
-use crate::limits::{MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
+use crate::limits::{MAX_LOGIN_BYTES, MAX_LOGINS, MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
 use crate::protocol::{Code, Farewell, Query, Reply, Request, Response};
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::{Txn, Write};
 use crate::server::state::{NodeEvent, State};
-
-const MAX_LOGINS: usize = 32;
-const MAX_LOGIN_BYTES: usize = 1024;
 
 impl Clients {
     pub(super) fn take_requests(
@@ -255,7 +252,8 @@ impl Clients {
 }
 
 fn log_in(credentials: &mut Credentials, login: &[u8], super_digest: Option<&str>) -> Reply {
-    if login.len() > MAX_LOGIN_BYTES || credentials.proven().len() >= MAX_LOGINS {
+    let earlier = credentials.proven().iter().filter(|identity| identity.scheme == "digest");
+    if login.len() > MAX_LOGIN_BYTES || earlier.count() >= MAX_LOGINS {
         return Reply::Refused { code: Code::BadRequest, step: 0 };
     }
     let identity = Identity::digest(login);
