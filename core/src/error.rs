@@ -50,8 +50,10 @@ pub enum Error {
     /// A value or request is over its limit.
     #[error("the request for {path:?} has {size} bytes and the limit is {limit}; store less")]
     TooLarge { path: String, size: usize, limit: usize },
-    /// The answer to a read would be over 8 MiB.
-    #[error("the answer passed 8 MiB at {path:?}; read fewer nodes at a time")]
+    /// The answer to a read would be over 8 MiB, or for a single node 15.75 MiB.
+    #[error(
+        "the answer grew too large at {path:?}; read fewer nodes at a time, or store less there"
+    )]
     ReplyTooLarge { path: String },
     /// The ensemble holds as much data as it is configured to.
     #[error("the ensemble is full and refused {path:?}; delete data, or raise `max_data_bytes`")]

@@ -313,7 +313,7 @@ fn version_2_takes_padded_addresses_long_paths_and_large_values() {
     };
     assert_eq!(native(&["get", &long]).ok().trim_end(), "far");
     assert_eq!(native(&["get", "/large"]).ok().trim_end().len(), 15 << 20);
-    assert!(native(&["get", "/largest"]).fails().contains("the answer passed 8 MiB"));
+    assert!(native(&["get", "/largest"]).fails().contains("the answer grew too large"));
     native(&["backup", "backup"]).ok();
     let mut export = zabra(&["export", "backup", "--zk-data-dir", "back", "--json"]);
     assert!(export.current_dir(&third.home).ok().contains("`jute.maxbuffer`: \\\"/large"));

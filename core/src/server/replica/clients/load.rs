@@ -37,6 +37,9 @@ pub struct Load {
     line: VecDeque<(ConnectionId, Duration)>,
     /// The connection that has just left the line.
     front: Option<ConnectionId>,
+    /// Memory has run short since the line was last empty.
+    has_jammed: bool,
+    takes_last: bool,
 }
 
 impl Load {
@@ -73,6 +76,13 @@ impl Load {
         self.parting.extend((bytes > 0).then_some((bytes, now + PARTING_TIME)));
     }
 
+    /// A line that has jammed may be a crowd that will never read, so it moves at both ends.
+    fn next_in_line(&mut self) -> Option<(ConnectionId, Duration)> {
+        self.has_jammed &= !self.line.is_empty();
+        self.takes_last = self.has_jammed && !self.takes_last;
+        if self.takes_last { self.line.pop_back() } else { self.line.pop_front() }
+    }
+
     fn has_room(&self) -> bool {
         self.effort < EFFORT_PER_TURN && !self.is_short_of_memory()
     }
@@ -82,7 +92,7 @@ impl Clients {
     /// Moves the line as far as this turn allows, and begins the next turn.
     pub(super) fn move_line(&mut self, state: &State) {
         while self.load.has_room()
-            && let Some((id, _)) = self.load.line.pop_front()
+            && let Some((id, _)) = self.load.next_in_line()
         {
             self.load.front = Some(id);
             self.connections.entry(id).and_modify(|it| it.is_in_line = false);
@@ -99,6 +109,7 @@ impl Clients {
         if !self.load.is_short_of_memory() {
             return;
         }
+        self.load.has_jammed = true;
         while let Some((id, _)) = self.load.line.pop_front_if(|(_, at)| now >= *at + LONGEST_WAIT) {
             self.close(id, Farewell::Busy);
         }
