@@ -58,9 +58,6 @@ pub enum Error {
     /// The ensemble holds as much data as it is configured to.
     #[error("the ensemble is full and refused {path:?}; delete data, or raise `max_data_bytes`")]
     Full { path: String },
-    /// The write would take a subtree past a hard limit of its [`Quota`](crate::Quota).
-    #[error("{path:?} would exceed a quota; delete data, or see `zabra quota list` and raise it")]
-    QuotaExceeded { path: String },
     /// The session has as many watches as its server allows.
     #[error("too many watches to add {path:?}; drop some, or raise `max_watches_per_session`")]
     TooManyWatches { path: String },
@@ -77,6 +74,12 @@ pub enum Error {
     /// The client was closed.
     #[error("the client is closed; connect again")]
     Closed,
+    /// The server refused for a reason that this version does not know, or broke the protocol.
+    #[error("unexpected answer from the server for {path:?}: {detail}; upgrade the client")]
+    Protocol { path: String, detail: String },
+    /// The call can never work as it is written. Nothing was sent.
+    #[error("{mistake}")]
+    Invalid { mistake: &'static str },
     /// The call needs a newer version than the ensemble has.
     #[error(
         "the ensemble's version is too old for this; run this release on every server, then \
@@ -86,12 +89,9 @@ pub enum Error {
     /// The leader would not carry out an operator's call.
     #[error("{reason}")]
     Declined { reason: String },
-    /// The server refused for a reason that this version does not know, or broke the protocol.
-    #[error("unexpected answer from the server for {path:?}: {detail}; upgrade the client")]
-    Protocol { path: String, detail: String },
-    /// The call can never work as it is written. Nothing was sent.
-    #[error("{mistake}")]
-    Invalid { mistake: &'static str },
+    /// The write would take a subtree past a hard limit of its [`Quota`](crate::Quota).
+    #[error("{path:?} would exceed a quota; delete data, or see `zabra quota list` and raise it")]
+    QuotaExceeded { path: String },
 }
 
 impl Error {

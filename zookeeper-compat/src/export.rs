@@ -150,11 +150,20 @@ fn warnings(nodes: &[ImageNode], sessions: &[ImageSession]) -> Vec<String> {
     warn("versions and sequence numbers past 2147483647 start again from 0", |node| {
         counters(node).into_iter().any(|counter| counter > 0x7fff_ffff)
     });
-    warn("reading these values needs a larger `jute.maxbuffer`", |node| {
-        node.data
-            .as_ref()
-            .is_some_and(|data| data.len() + REPLY_OVERHEAD_BYTES > DEFAULT_PACKET_BYTES)
-    });
+    warn(
+        "ZooKeeper may not start, and its clients cannot read, without a `jute.maxbuffer` above these values",
+        |node| {
+            node.data
+                .as_ref()
+                .is_some_and(|data| data.len() + REPLY_OVERHEAD_BYTES > DEFAULT_PACKET_BYTES)
+        },
+    );
+    warn(
+        "ZooKeeper holds to hard limits only with `enforceQuota=true`, and of nested quotas counts only the innermost",
+        |node| {
+            node.path.starts_with("/zookeeper/quota/") && node.path.ends_with("/zookeeper_limits")
+        },
+    );
     warn("`ip` entries with IPv6 admit nobody in ZooKeeper 3.8.0", |node| {
         node.acl
             .iter()

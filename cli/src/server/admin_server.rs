@@ -15,8 +15,10 @@ pub async fn serve(listener: TcpListener, commands: Commands) {
     let run = async |State(commands): State<Commands>, Path(name): Path<String>| {
         Json(commands.run(&name).await)
     };
+    let list = get(async || Json(Commands::names().collect::<Vec<_>>()));
     let routes = Router::new()
-        .route("/commands", get(async || Json(Commands::names().collect::<Vec<_>>())))
+        .route("/commands", list.clone())
+        .route("/commands/", list)
         .route("/commands/{name}", get(run))
         .with_state(commands);
     let server = Server::new(routes, None).max_connections(MAX_CONNECTIONS);

@@ -329,12 +329,17 @@ impl Driver {
         let cause = if was_abandoned {
             format!("no server confirmed it for twice its timeout: {}", self.link.failures())
         } else {
-            "the ensemble did not hear from it within its timeout".to_owned()
+            "the ensemble did not hear from it within its timeout, or an operator closed it"
+                .to_owned()
         };
         let error = if self.close_by.is_some() {
             Error::Closed
         } else {
-            tracing::warn!(session = ?self.machine.id(), cause, "the session expired; opening another");
+            tracing::warn!(
+                session = self.machine.id().map(tracing::field::display),
+                cause,
+                "the session expired; opening another"
+            );
             Error::SessionExpired { cause }
         };
         self.view.send_modify(|view| *view = View::without_session(ConnectionState::Expired));

@@ -65,7 +65,7 @@ impl Admin {
         let (client, quota) = (self.0.unrooted(), self.blank_quota(path)?);
         match client.delete(quota.node(LIMITS_NODE)).await {
             Err(Error::NoNode { .. }) => {
-                let reason = format!("{path:?} has no quota; see `zabra quota list`");
+                let reason = format!("{:?} has no quota; see `zabra quota list`", quota.path);
                 return Err(Error::Declined { reason });
             }
             deleted => deleted?,
@@ -86,6 +86,10 @@ impl Admin {
         let rooted = self.0.rooted(path.to_owned())?;
         if !Quota::is_possible_at(&rooted) {
             let reason = "the root and /zookeeper take no quota; `max_data_bytes` limits the tree";
+            return Err(Error::BadPath { path: path.to_owned(), reason });
+        }
+        if rooted.split('/').any(|part| [LIMITS_NODE, STATS_NODE].contains(&part)) {
+            let reason = "a part has a name that quotas are stored under; limit the node above it";
             return Err(Error::BadPath { path: path.to_owned(), reason });
         }
         Ok(Quota { path: rooted, ..Quota::default() })

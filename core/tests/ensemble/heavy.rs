@@ -1,6 +1,7 @@
 //! Work that is put off or cut into steps gives the same results.
 
 use zabra_core::Op;
+use zabra_core::protocol::{Query, Request, Response};
 use zabra_testkit::Ensemble;
 
 use crate::support::*;
@@ -19,6 +20,21 @@ async fn writes_between_heavy_reads_keep_their_places() {
             assert_eq!(read.await.unwrap().data[0], before);
         }
         write.await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_close_waits_for_the_heavy_reads_before_it() {
+    let (ensemble, client) = alone().await;
+    client.create("/big", vec![0; 1_000_000]).await.unwrap();
+    let (mut raw, _) = Raw::open(&ensemble.addresses()).await;
+    for path in ["/big"; 12] {
+        raw.writer.push(&Request::read(Query::Get { path: path.to_owned(), watch: None }));
+    }
+    raw.send(&Request::Close).await;
+    // The last answers race the time that a client has to part, so only those before are counted.
+    for _ in 0..8 {
+        assert!(matches!(raw.next().await, Ok(Response::Reply { .. })));
     }
 }
 

@@ -131,6 +131,29 @@ async fn a_queue_past_its_quota_drains() {
 }
 
 #[tokio::test]
+async fn an_ephemeral_node_past_a_limit_cannot_be_traded_for_a_lasting_one() {
+    let (_ensemble, client) = small(1, Version::NEWEST).await;
+    let trade = |from: &str, to: &str| [Op::delete(from), Op::create(to, [0; 200_000])];
+    let ephemeral = |path: &str| Op::create(path, [0; 200_000]).ephemeral();
+    client.create("/q/old", "").with_parents().await.unwrap();
+    client.admin().set_quota("/q", None, Some(1000)).await.unwrap();
+    client.multi([Op::delete("/q/old"), ephemeral("/q/e")]).await.unwrap();
+    refused!(client.multi(trade("/q/e", "/q/p")), QuotaExceeded, "/q/p");
+    client.multi(trade("/q/e", "/p")).await.unwrap();
+
+    let mut traded = 0;
+    while client.multi([ephemeral("/e")]).await.is_ok()
+        && client.multi(trade("/e", &format!("/p{traded}"))).await.is_ok()
+    {
+        traded += 1;
+    }
+    assert_eq!(traded, RESERVE / 2 / 200_000);
+    client.delete("/e").await.unwrap();
+    let deep = format!("/{}", "d".repeat(124)).repeat(70);
+    assert!(matches!(client.multi([lock(&deep)]).await, Err(Error::Full { .. })));
+}
+
+#[tokio::test]
 async fn only_the_superuser_changes_a_quota() {
     let digest = Identity::digest(b"root:secret").id;
     let builder = Ensemble::builder(1).configure(move |it| it.super_digest = Some(digest.clone()));

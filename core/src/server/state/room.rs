@@ -81,6 +81,7 @@ pub struct Tally {
     /// It has stored something other than a bare container or a quota.
     has_stored: bool,
     has_grown_ephemerals: bool,
+    parent_bytes: u64,
     subtrees: BTreeMap<String, SubtreeGrowth>,
 }
 
@@ -102,6 +103,7 @@ impl Tally {
                 has_deleted: false,
                 has_stored: false,
                 has_grown_ephemerals: false,
+                parent_bytes: 0,
                 subtrees: BTreeMap::new(),
             })
         })
@@ -123,6 +125,7 @@ impl Tally {
         self.has_deleted |= edit == Edit::Deleted;
         self.has_stored |= footprint > 0 && is_lasting && !is_exempt;
         self.has_grown_ephemerals |= footprint > 0 && is_own;
+        self.parent_bytes += if edit == Edit::CreatedAsParent { footprint as u64 } else { 0 };
         for quota in tree.quotas().covering(&node.path) {
             let growth = self.subtrees.entry(quota.path.clone()).or_default();
             growth.nodes.add(nodes, is_lasting, self.step);
@@ -139,13 +142,15 @@ impl Tally {
             for (growth, allowance) in [(grown.nodes, quota.nodes), (grown.bytes, quota.bytes)] {
                 // A queue's take moves a node and adds a claim. Without it nothing would drain.
                 let is_move = || grown.has_deleted && growth.lasting <= 0 && self.is_modest(tree);
-                if growth.all > 0 && is_exceeded(allowance) && !is_move() {
+                if (growth.all > 0 || growth.lasting > 0) && is_exceeded(allowance) && !is_move() {
                     return refuse(Code::QuotaExceeded, growth);
                 }
             }
         }
+        // Trading ephemeral nodes for lasting ones is growth too. A move to a longer path is not.
+        let grows = self.footprint.all > 0 || self.footprint.lasting >= NODE_OVERHEAD_BYTES as i64;
         match self.reserve {
-            Some(reserve) if self.footprint.all > 0 && !self.fits(tree, reserve) => {
+            Some(reserve) if grows && !self.fits(tree, reserve) => {
                 refuse(Code::Full, self.footprint)
             }
             _ => Ok(()),
@@ -165,7 +170,8 @@ impl Tally {
     }
 
     fn is_modest(&self, tree: &Tree) -> bool {
-        let mut total = 0;
+        // The containers that it makes count too, though no session owns them.
+        let mut total = self.parent_bytes;
         !self.has_grown_ephemerals
             || tree.owned_by(self.session).all(|node| {
                 total += (node.path.len() + node.value().len()) as u64 + NODE_OVERHEAD_BYTES;

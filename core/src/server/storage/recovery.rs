@@ -227,7 +227,7 @@ impl Storage {
         let segments = self.own(FileKind::LOG.keys(&directory.list()?));
         let Some(first) = segments.iter().rposition(|key| key.zxid <= snapshot) else {
             let cause = if segments.is_empty() {
-                "it holds none of this server's log (if that is elsewhere, correct `log_dir`)"
+                "it holds none of this server's log (if that is elsewhere, correct `log_dir` or --log-dir)"
                     .to_owned()
             } else {
                 format!("no log file goes on from the last good snapshot, at {snapshot}")

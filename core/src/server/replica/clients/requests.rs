@@ -64,7 +64,9 @@ impl Clients {
             let must_wait = match next {
                 Request::Ping { .. } => false,
                 _ if connection.awaits_order() => true,
-                Request::Write { .. } => holds_up_writes(state, &self.load, connection),
+                Request::Write { .. } | Request::Close => {
+                    holds_up_writes(state, &self.load, connection)
+                }
                 _ => false,
             };
             if must_wait {
