@@ -1,4 +1,4 @@
-//! `zabra bench`: closed-loop load over QUIC, with a table of rates and latencies.
+//! `zabra bench`: closed-loop load on the native protocol, with a table of rates and latencies.
 
 mod recipes;
 mod report;
@@ -7,7 +7,7 @@ mod setting;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::RangedU64ValueParser;
 use report::Row;
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::connection::ClientArgs;
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 enum Workload {
     /// Each session reads a node of its own
     Get,
@@ -29,6 +29,10 @@ enum Workload {
     Create,
     /// Create --count nodes, a thousand to a parent, and keep them
     Fill,
+    /// Read random nodes of a tree of --count nodes, which is filled first unless --tree names it
+    GetWide,
+    /// Write random nodes of such a tree
+    SetWide,
     /// All sessions contend for one lock; times release to grant
     Lock,
     /// All sessions watch one node; times a write to its last event
@@ -37,6 +41,12 @@ enum Workload {
     Gap,
     /// Hold the sessions open, and fail if any expires; times a round of one read on each
     Hold,
+}
+
+impl Workload {
+    fn is_wide(self) -> bool {
+        matches!(self, Self::GetWide | Self::SetWide)
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -79,9 +89,13 @@ pub struct Bench {
     /// Seconds of load before measuring
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     warmup: Duration,
-    /// Nodes for `fill` to create
+    /// Nodes in the tree of `fill`, `get-wide` and `set-wide`
     #[arg(long, default_value_t = 1_000_000, value_parser = from_one_to(u32::MAX.into()))]
     count: usize,
+    /// For `get-wide` and `set-wide`: the tree that a `fill` with the same --count and --size
+    /// reported. It is left in place
+    #[arg(long, value_name = "PATH", requires = "workload")]
+    tree: Option<String>,
     /// Leave the nodes in place afterwards
     #[arg(long)]
     keep: bool,
@@ -92,6 +106,10 @@ pub struct Bench {
 impl Bench {
     /// The load runs on one thread, which is cheapest and leaves the other cores to the servers.
     pub async fn run(self) -> Result<()> {
+        ensure!(
+            self.tree.is_none() || self.workload.is_some_and(Workload::is_wide),
+            "--tree is only for `get-wide` and `set-wide`"
+        );
         let run = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(self.run_cases())
@@ -120,10 +138,17 @@ impl Bench {
             Workload::Fanout => recipes::fanout(&setting).await,
             Workload::Gap => requests::gap(&setting).await,
             Workload::Hold => requests::hold(&setting).await,
-            _ => requests::pipeline(&setting).await,
+            Workload::GetWide | Workload::SetWide => {
+                requests::wide(&setting, self.tree.is_some()).await
+            }
+            _ => requests::pipeline(&setting, case.workload).await,
         };
-        let closed = setting.close(self.keep || case.workload == Workload::Fill).await;
-        let row = measured?.into_row(case)?;
+        let is_fill = case.workload == Workload::Fill;
+        let keeps_nodes = self.keep || is_fill || self.tree.is_some();
+        let leaves_tree = keeps_nodes && (is_fill || case.workload.is_wide());
+        let tree = leaves_tree.then(|| setting.root.clone());
+        let closed = setting.close(keeps_nodes).await;
+        let row = measured?.into_row(case, tree)?;
         closed.map(|()| row)
     }
 }

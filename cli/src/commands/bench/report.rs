@@ -39,7 +39,7 @@ impl Recorder {
         }
     }
 
-    pub fn into_row(self, case: Case) -> Result<Row> {
+    pub fn into_row(self, case: Case, tree: Option<String>) -> Result<Row> {
         ensure!(!self.nanos.is_empty(), "nothing finished while measuring; raise --seconds");
         let seconds = (self.end.unwrap_or(self.latest) - self.start).as_secs_f64();
         let micros = |quantile| (self.nanos.value_at_quantile(quantile) / 100) as f64 / 10.0;
@@ -51,6 +51,7 @@ impl Recorder {
             p99_us: micros(0.99),
             p999_us: micros(0.999),
             max_us: micros(1.0),
+            tree,
         })
     }
 }
@@ -66,6 +67,9 @@ pub struct Row {
     p99_us: f64,
     p999_us: f64,
     max_us: f64,
+    /// The root of a filled tree that stays, for `--tree`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<String>,
 }
 
 impl Row {
@@ -78,7 +82,8 @@ impl fmt::Display for Row {
         let Case { workload, sessions, depth } = self.case;
         write!(f, "{workload:<8} {sessions:>9} {depth:>6} {:>11.0}", self.ops_per_s)?;
         let latencies = [self.p50_us, self.p99_us, self.p999_us, self.max_us];
-        latencies.iter().try_for_each(|micros| write!(f, " {:>10.3}", micros / 1000.0))
+        latencies.iter().try_for_each(|micros| write!(f, " {:>10.3}", micros / 1000.0))?;
+        self.tree.iter().try_for_each(|tree| write!(f, "\nThe tree is at {tree}"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 use zabra_core::client::Pending;
@@ -24,8 +24,8 @@ enum InFlight {
 }
 
 /// Each session keeps `depth` requests in flight.
-pub async fn pipeline(setting: &Setting) -> Result<Recorder> {
-    let is_filling = setting.case.workload == Workload::Fill;
+pub async fn pipeline(setting: &Setting, workload: Workload) -> Result<Recorder> {
+    let is_filling = workload == Workload::Fill;
     let parents =
         if is_filling { setting.count.div_ceil(NODES_PER_PARENT) } else { setting.sessions.len() };
     let parents: Vec<usize> = (0..parents).collect();
@@ -40,25 +40,57 @@ pub async fn pipeline(setting: &Setting) -> Result<Recorder> {
     } else {
         setting.timed_recorder()
     };
-    let drivers = (0..setting.sessions.len()).map(|index| drive(setting, index, &recorder));
+    drive_all(setting, workload, recorder).await
+}
+
+/// The same, on uniformly random nodes of a filled tree.
+pub async fn wide(setting: &Setting, is_filled: bool) -> Result<Recorder> {
+    if !is_filled {
+        setting.progress.set_message("filling");
+        pipeline(setting, Workload::Fill).await?;
+        setting.progress.set_message("measuring");
+    }
+    setting.sync().await?;
+    let Setting { root, count, value, .. } = setting;
+    let complaint =
+        || format!("found no fill with --count {count} and --size {} at {root}", value.len());
+    let last = setting.sessions[0].get(filled_path(count - 1)).await.with_context(complaint)?;
+    ensure!(last.data == *value, complaint());
+    drive_all(setting, setting.case.workload, setting.timed_recorder()).await
+}
+
+async fn drive_all(
+    setting: &Setting,
+    workload: Workload,
+    recorder: RefCell<Recorder>,
+) -> Result<Recorder> {
+    let drivers =
+        (0..setting.sessions.len()).map(|index| drive(setting, workload, index, &recorder));
     drivers.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
     Ok(recorder.into_inner())
 }
 
-async fn drive(setting: &Setting, index: usize, recorder: &RefCell<Recorder>) -> Result<()> {
+async fn drive(
+    setting: &Setting,
+    workload: Workload,
+    index: usize,
+    recorder: &RefCell<Recorder>,
+) -> Result<()> {
     let (own, mut in_flight) = (format!("/p{index}"), VecDeque::new());
-    // The session is its node's only writer, so it knows which version each reply must show.
+    // The only writer of a node knows which version each reply must show. Wide loads share nodes.
     let (mut issued, mut version, mut now) = (0, 0, Instant::now());
     loop {
         while in_flight.len() < setting.case.depth
             && recorder.borrow().is_running(now)
-            && let Some(request) = issue(setting, index, &own, issued)
+            && let Some(request) = issue(setting, workload, index, &own, issued)
         {
             in_flight.push_back((request, now));
             issued += 1;
         }
         let Some((request, began)) = in_flight.pop_front() else { return Ok(()) };
         let is_right = match request {
+            InFlight::Get(reply) if workload.is_wide() => reply.await?.data == setting.value,
+            InFlight::Set(reply) if workload.is_wide() => reply.await?.version > 0,
             InFlight::Get(reply) => reply
                 .await
                 .map(|node| node.stat.version == version && node.data == setting.value)?,
@@ -68,31 +100,42 @@ async fn drive(setting: &Setting, index: usize, recorder: &RefCell<Recorder>) ->
             }
             InFlight::Create(reply) => reply.await?.stat.data_length == setting.value.len() as u64,
         };
-        ensure!(is_right, "a reply for {own} does not reflect this session's writes");
+        ensure!(is_right, "a reply to session {index} does not reflect what was written");
         now = Instant::now();
         recorder.borrow_mut().record(began, now);
     }
 }
 
 /// Request number `issued` of session `index`, unless its share is done.
-fn issue(setting: &Setting, index: usize, own: &str, issued: usize) -> Option<InFlight> {
+fn issue(
+    setting: &Setting,
+    workload: Workload,
+    index: usize,
+    own: &str,
+    issued: usize,
+) -> Option<InFlight> {
     let client: &Client = &setting.sessions[index];
-    let create = |parent, leaf| {
-        InFlight::Create(client.create(format!("/p{parent}/n{leaf}"), &setting.value).send())
-    };
-    Some(match setting.case.workload {
-        Workload::Create => create(index, issued),
+    let create = |path: String| InFlight::Create(client.create(path, &setting.value).send());
+    let random_path = || filled_path(fastrand::usize(..setting.count));
+    Some(match workload {
+        Workload::Create => create(format!("/p{index}/n{issued}")),
         Workload::Fill => {
             let leaf = Some(issued * setting.sessions.len() + index)
                 .filter(|leaf| *leaf < setting.count)?;
-            create(leaf / NODES_PER_PARENT, leaf)
+            create(filled_path(leaf))
         }
+        Workload::GetWide => InFlight::Get(client.get(random_path()).send()),
+        Workload::SetWide => InFlight::Set(client.set(random_path(), &setting.value).send()),
         Workload::Get => InFlight::Get(client.get(own).send()),
         Workload::Mixed if !(issued + index).is_multiple_of(10) => {
             InFlight::Get(client.get(own).send())
         }
         _ => InFlight::Set(client.set(own, &setting.value).send()),
     })
+}
+
+fn filled_path(leaf: usize) -> String {
+    format!("/p{}/n{leaf}", leaf / NODES_PER_PARENT)
 }
 
 /// One writer that rides through a failover.

@@ -20,11 +20,11 @@ pub struct Setting {
     pub sessions: Vec<Session>,
     pub value: Vec<u8>,
     pub count: usize,
+    pub root: String,
     pub progress: ProgressBar,
     warmup: Duration,
     seconds: Duration,
     owner: Client,
-    root: String,
 }
 
 impl Setting {
@@ -36,8 +36,12 @@ impl Setting {
         progress.enable_steady_tick(Duration::from_millis(200));
 
         let owner = bench.client.connect().await?;
-        let root =
-            owner.create("/zabra/bench/r", "").sequential().with_container_parents().await?.path;
+        let root = match &bench.tree {
+            Some(tree) => tree.clone(),
+            None => {
+                owner.create("/zabra/bench/r", "").sequential().with_container_parents().await?.path
+            }
+        };
         let servers: Vec<&str> =
             bench.client.server.split(',').filter(|server| !server.trim().is_empty()).collect();
         let transport = bench.client.transport()?;
