@@ -4,6 +4,7 @@
 //! Nodes it makes stay under `/zkload`, so point it at a disposable ensemble.
 
 mod cli;
+mod link;
 mod report;
 mod session;
 mod setup;

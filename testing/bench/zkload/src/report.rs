@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Instant;
 
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
 
@@ -12,6 +14,8 @@ use crate::cli::Args;
 pub struct Report {
     /// Only ops that complete in this window are measured.
     pub window: Range<Instant>,
+    /// The root of the filled tree, if the workload has one.
+    pub tree: Option<String>,
     latency_ns: Histogram<u64>,
     /// Successful ops, warm-up included.
     total_ops: u64,
@@ -24,6 +28,7 @@ impl Report {
     pub fn new(window: Range<Instant>) -> Self {
         Self {
             window,
+            tree: None,
             latency_ns: Histogram::new_with_max(3_600_000_000_000, 3).expect("valid bounds"),
             total_ops: 0,
             errors: BTreeMap::new(),
@@ -60,10 +65,11 @@ impl Report {
         let seconds = (self.window.end - self.window.start).as_secs_f64();
         let micros = |quantile| (self.latency_ns.value_at_quantile(quantile) / 100) as f64 / 10.0;
         json!({
-            "workload": format!("{:?}", args.workload).to_lowercase(),
+            "workload": args.workload.to_possible_value().as_ref().map(PossibleValue::get_name),
             "sessions": args.sessions,
             "depth": args.depth,
             "size": args.size,
+            "tree": self.tree,
             "seconds": seconds,
             "ops": self.latency_ns.len(),
             "total_ops": self.total_ops,

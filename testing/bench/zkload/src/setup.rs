@@ -26,7 +26,8 @@ pub async fn open(args: &Args, count: usize) -> Result<(String, Vec<Session>)> {
     let hosts: Vec<_> = args.hosts.iter().copied().cycle().take(count).collect();
     let mut sessions = Vec::with_capacity(count);
     for batch in hosts.chunks(CONNECTS_AT_ONCE) {
-        let connect = |&host| tokio::spawn(Session::connect(host, Ticket::default()));
+        let connect =
+            |&host| tokio::spawn(Session::connect(host, args.tls.clone(), Ticket::default()));
         for task in batch.iter().map(connect).collect::<Vec<_>>() {
             sessions.push(task.await??);
         }

@@ -72,7 +72,8 @@ impl Writer<'_> {
         loop {
             let host = self.args.hosts[self.next_host % self.args.hosts.len()];
             self.next_host += 1;
-            match timeout(CONNECT_TIMEOUT, Session::connect(host, ticket.clone())).await {
+            let connect = Session::connect(host, self.args.tls.clone(), ticket.clone());
+            match timeout(CONNECT_TIMEOUT, connect).await {
                 Ok(Ok(session)) => return Ok(session),
                 Ok(Err(error)) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
                 _ => sleep(RETRY_PAUSE).await,

@@ -1,4 +1,4 @@
-//! set, get, mixed, create and fill: each session keeps `--depth` requests in flight.
+//! The workloads of plain reads and writes: each session keeps `--depth` requests in flight.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
@@ -32,8 +32,9 @@ struct Driver {
     path: String,
     data: Vec<u8>,
     issued: usize,
-    /// The version this session's node must have, as it is the only writer.
-    version: i32,
+    /// The version this session's node must have, as it is the only writer. Unknown in a wide
+    /// workload, whose sessions share their nodes.
+    version: Option<i32>,
 }
 
 pub async fn run(args: &Args) -> Result<Report> {
@@ -48,7 +49,27 @@ pub async fn run(args: &Args) -> Result<Report> {
         sessions[0].reply().await?.ok()?;
     }
     setup::call_all(&mut sessions, Request::Sync(&root)).await?;
+    measure(args, root, sessions).await
+}
 
+pub async fn run_wide(args: &Args) -> Result<Report> {
+    let tree = match &args.tree {
+        Some(tree) => tree.clone(),
+        None => {
+            let filled = run(&Args { workload: Workload::Fill, ..args.clone() }).await?;
+            if filled.failed() {
+                return Ok(filled);
+            }
+            filled.tree.expect("a fill reports its tree")
+        }
+    };
+    // Opening syncs each session, so all of them see the whole tree.
+    let (_, sessions) = setup::open(args, args.sessions).await?;
+    measure(args, tree, sessions).await
+}
+
+async fn measure(args: &Args, root: String, sessions: Vec<Session>) -> Result<Report> {
+    let (filling, wide) = (args.workload == Workload::Fill, args.workload.is_wide());
     let now = Instant::now();
     let report =
         if filling { Report::new(now..now + args.time_limit) } else { Report::timed(args) };
@@ -61,15 +82,16 @@ pub async fn run(args: &Args) -> Result<Report> {
             index,
             root: root.clone(),
             path: format!("{root}/p{index}"),
-            data: data.clone(),
+            data: vec![b'x'; args.size],
             issued: 0,
-            version: 0,
+            version: (!wide).then_some(0),
         };
         tasks.spawn(driver.drive(report.share()));
     }
     let sessions = setup::join(tasks).await?;
     let mut report = report.into_inner();
     report.window.end = report.window.end.min(Instant::now());
+    report.tree = (filling || wide).then_some(root);
     setup::close(sessions).await?;
     Ok(report)
 }
@@ -104,13 +126,22 @@ impl Driver {
         let op = match self.args.workload {
             Workload::Set => Op::Set,
             Workload::Mixed if (self.issued + self.index).is_multiple_of(10) => Op::Set,
-            Workload::Create => self.name_leaf(self.index, self.issued),
+            Workload::Create => {
+                self.name_leaf(self.index, self.issued);
+                Op::Create
+            }
             Workload::Fill => {
                 let leaf = self.issued * self.args.sessions + self.index;
                 if leaf >= self.args.count {
                     return None;
                 }
-                self.name_leaf(leaf / LEAVES_PER_PARENT, leaf)
+                self.name_leaf(leaf / LEAVES_PER_PARENT, leaf);
+                Op::Create
+            }
+            Workload::GetWide | Workload::SetWide => {
+                let leaf = fastrand::usize(..self.args.count);
+                self.name_leaf(leaf / LEAVES_PER_PARENT, leaf);
+                if self.args.workload == Workload::GetWide { Op::Get } else { Op::Set }
             }
             _ => Op::Get,
         };
@@ -123,21 +154,22 @@ impl Driver {
         Some(op)
     }
 
-    fn name_leaf(&mut self, parent: usize, leaf: usize) -> Op {
+    fn name_leaf(&mut self, parent: usize, leaf: usize) {
         self.path.clear();
         write!(self.path, "{}/p{parent}/n{leaf}", self.root).expect("a String accepts writes");
-        Op::Create
     }
 }
 
 /// Checks a successful reply's body, including that the session reads its own writes.
-fn is_right(op: Op, mut body: Reader, data: &[u8], version: &mut i32) -> Result<bool> {
-    Ok(match op {
-        Op::Get => body.bytes()? == data && body.stat_version()? == *version,
-        Op::Set => {
+fn is_right(op: Op, mut body: Reader, data: &[u8], version: &mut Option<i32>) -> Result<bool> {
+    Ok(match (op, version) {
+        (Op::Get, Some(version)) => body.bytes()? == data && body.stat_version()? == *version,
+        (Op::Get, None) => body.bytes()? == data,
+        (Op::Set, Some(version)) => {
             *version += 1;
             body.stat_version()? == *version
         }
-        Op::Create => !body.bytes()?.is_empty(),
+        (Op::Set, None) => body.stat_version()? > 0,
+        (Op::Create, _) => !body.bytes()?.is_empty(),
     })
 }
