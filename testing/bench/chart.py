@@ -14,6 +14,8 @@ HEADLINES = {
     ("mixed", "ops_per_s"): "90% reads, pipelined",
     ("set", "ops_per_s"): "Writes, pipelined",
     ("create", "ops_per_s"): "Creates, pipelined",
+    ("get-wide", "ops_per_s"): "Reads across 1M nodes",
+    ("set-wide", "ops_per_s"): "Writes across 1M nodes",
     ("get-unpipelined", "ops_per_s"): "Reads, 60 sessions",
     ("set-unpipelined", "ops_per_s"): "Writes, 60 sessions",
     ("get-latency", "p50_us"): "Read latency",
@@ -27,9 +29,13 @@ HEADLINES = {
     ("cold-start", "first_write_ms"): "Cold start",
     ("cold-start", "idle_rss_mib"): "Idle memory",
 }
-SERIES = {"zabra": ("ZooKeeper port", "#2563eb"), "quic": ("QUIC", "#ea7a1e")}
+SERIES = {
+    "zabra": ("ZooKeeper port", "#2563eb"),
+    "quic": ("Native, QUIC", "#ea7a1e"),
+    "tcp": ("Native, TCP", "#0f766e"),
+}
 TICKS = (1, 2, 5, 10, 20, 50)
-WIDTH, TOP, ROW, BAR = 760, 60, 30, 11
+WIDTH, TOP, ROW, BAR = 760, 60, 44, 11
 PARITY, DECADE = 230, 260  # Where a ratio of 1 lies, and the length of a factor of ten.
 
 
@@ -46,8 +52,11 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
 
 
 def draw(results: list[dict[str, Any]]) -> Iterator[str]:
-    ratios = {(row["case"], row["metric"]): row["ratio"] for row in results}
-    rows = [(label, ratios[key]) for key, label in HEADLINES.items() if key in ratios]
+    ratios = {
+        (row["case"], row["metric"]): {s: row["ratio"][s] for s in SERIES if s in row["ratio"]}
+        for row in results
+    }
+    rows = [(label, ratios[key]) for key, label in HEADLINES.items() if ratios.get(key)]
     bottom = TOP + ROW * len(rows)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}" '
@@ -56,14 +65,14 @@ def draw(results: list[dict[str, Any]]) -> Iterator[str]:
     yield '<rect width="100%" height="100%" fill="white"/>'
     yield text(10, 20, "Times better than ZooKeeper, on a logarithmic scale")
     for index, (name, colour) in enumerate(SERIES.values()):
-        yield bar(500 + 130 * index, 10, BAR, colour) + text(516 + 130 * index, 20, name)
+        yield bar(390 + 125 * index, 10, BAR, colour) + text(406 + 125 * index, 20, name)
     for tick in TICKS:
         yield f'<path d="M{x_of(tick)} {TOP - 6}V{bottom}" stroke="#d1d5db"/>'
         yield text(x_of(tick), TOP - 12, f"{tick}×", "middle")
     for row, (label, by_system) in enumerate(rows):
         top = TOP + ROW * row
         yield text(10, top + (len(by_system) * BAR + 10) / 2, label)
-        for index, system in enumerate(name for name in SERIES if name in by_system):
+        for index, system in enumerate(by_system):
             y, end = top + (BAR + 1) * index, x_of(by_system[system])
             yield bar(min(PARITY, end), y, abs(end - PARITY), SERIES[system][1])
             yield text(max(PARITY, end) + 4, y + BAR - 1, f"{by_system[system]:.3g}×")

@@ -1,13 +1,18 @@
 #!/usr/bin/env python3
-"""Measure ZooKeeper and zabra the same way, on fresh 3-node loopback ensembles.
+"""Measure ZooKeeper 3.9.5 and zabra the same way, on fresh 3-node loopback ensembles.
 
     compare.py                          every case, with ratios
     compare.py --only set --quick       one rough comparison in under a minute
-    compare.py --system zabra,quic      zabra alone, through both of its ports
+    compare.py --system zabra,quic,tcp  zabra alone, in each way that a client can reach it
 
-`zabra` is zabra's ZooKeeper port, under the same load generator as ZooKeeper; `quic` is its
-native protocol, under `zabra bench`. Runs alternate between the systems, and figures are medians
-over --rounds. A ratio above 1 always favours zabra. The table goes to stderr, the JSON to stdout.
+    zookeeper       ZooKeeper in plain text, under zkload: the base of every ratio
+    zookeeper-tls   with TLS to its clients and between its servers; steady loads only
+    zabra           zabra's ZooKeeper port, under zkload
+    quic, tcp       zabra's native protocol, encrypted on either transport, under `zabra bench`
+
+Runs alternate between the systems, and figures are medians over --rounds. A ratio above 1 is
+always better than ZooKeeper. replica_cpu_share is the part of the CPU time of zabra's servers that
+their replica threads took. The table goes to stderr, the JSON to stdout.
 Three JVMs on two cores need a minute or more to reach full speed, so never quote a
 --quick ratio. In a trustworthy run, jit_cores and other_cores are both near zero.
 Build first: cargo build --release -p zabra -p zkload --bins --examples
@@ -23,21 +28,30 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ensemble import Ensemble, System, Zabra, ZooKeeper
-from load import RELEASE, Load, await_ready, is_native, result_of
-from meters import Figures, children_cpu_seconds, machine_cpu_seconds, median_rss, others_meter
+from ensemble import Ensemble, System, Zabra, ZooKeeper, fetched_classpath
+from load import BUSY, RELEASE, Load, await_ready, is_native, result_of
+from meters import (
+    Figures,
+    await_idle,
+    children_cpu_seconds,
+    machine_cpu_seconds,
+    median_rss,
+    others_meter,
+)
 from table import Samples, number, summarise, table
+from tls import with_tls
 
 Sample = tuple[str, str, Figures]  # case, system, figures
 
-BUSY = "--sessions 30 --depth 32"
 LOADS = {
     "get": f"get {BUSY}",
     "mixed": f"mixed {BUSY}",
@@ -50,10 +64,12 @@ LOADS = {
     "fanout": "fanout --sessions 1000",
     "create": f"create {BUSY}",  # Last, because it grows the tree.
 }
+WIDE_LOADS = ("get-wide", "set-wide")
 SCENARIOS = ("cold-start", "failover-kill", "failover-stop", "handover", "footprint")
-SYSTEMS = ("zookeeper", "zabra", "quic")
+SYSTEMS = ("zookeeper", "zookeeper-tls", "zabra", "quic", "tcp")
 PORTS_PER_SYSTEM = 30
 FIRST_WRITE = "gap --count 1 --seconds 120"
+JIT_THREADS, REPLICA_THREAD = "Compiler", "server"
 QUIET_JIT_CORES = 0.08
 QUIET_OTHER_CORES = 0.25
 FAILOVER_SECONDS = {"kill": 4, "stop": 14}  # Longer than ZooKeeper's outage.
@@ -66,9 +82,12 @@ class Bench:
         self.options = options
         self.systems = systems
         self.load = Load(options.zabra, options.zkload)
+        self.trees: dict[str, str] = {}  # The root of each system's tree for the wide loads.
 
     def run(self) -> Iterator[Sample]:
         yield from self.loads([case for case in LOADS if case in self.options.only])
+        # On ensembles of their own: their tree would slow the other loads, and `create` adds to it.
+        yield from self.loads([case for case in WIDE_LOADS if case in self.options.only])
         scenarios: dict[str, Callable[[System], Figures]] = {
             "cold-start": self.cold_start,
             "failover-kill": lambda system: self.failover(system, "kill"),
@@ -79,10 +98,8 @@ class Bench:
         for case in SCENARIOS:
             if case in self.options.only:
                 for system in self.turns():
-                    if is_native(system) and case in ("cold-start", "footprint"):
-                        continue  # The servers are the same whichever port is used.
-                    if isinstance(system, ZooKeeper) and case == "handover":
-                        continue  # It has none.
+                    if not takes_part(system, case):
+                        continue
                     with others_meter() as others:
                         figures = scenarios[case](system)
                     yield case, system.name, figures | others
@@ -97,17 +114,31 @@ class Bench:
         return Ensemble(system, self.options.base_port + offset)
 
     def loads(self, cases: list[str]) -> Iterator[Sample]:
-        """Steady loads share one warmed ensemble per system; the other one idles."""
+        """Steady loads share one warmed ensemble per system; the others idle."""
         if not cases:
             return
         with ExitStack() as stack:
             systems = map(pretouched, self.systems)
             ensembles = {s.name: stack.enter_context(self.ensemble(s)) for s in systems}
             for ensemble in ensembles.values():
+                if cases[0] in WIDE_LOADS:
+                    self.trees[ensemble.system.name] = self.fill(ensemble)["tree"]
+                    await_idle(ensemble)
                 self.warm_up(ensemble, cases)
             for case in cases:
                 for system in self.turns():
                     yield case, system.name, self.undisturbed(ensembles[system.name], case)
+
+    def fill(self, ensemble: Ensemble) -> dict[str, Any]:
+        arguments = f"fill {BUSY} --count {self.options.nodes}"
+        if not is_native(ensemble.system):
+            arguments += " --time-limit 3600"
+        return self.load.run(ensemble.system, ensemble.hosts(), arguments)
+
+    def arguments(self, system: System, case: str) -> str:
+        if case in WIDE_LOADS:
+            return f"{case} {BUSY} --tree {self.trees[system.name]} --count {self.options.nodes}"
+        return LOADS[case]
 
     def warm_up(self, ensemble: Ensemble, cases: list[str]) -> None:
         """Cycle through the cases until each leaves the JIT idle; native code does at once."""
@@ -128,19 +159,26 @@ class Bench:
 
     def steady(self, ensemble: Ensemble, case: str) -> Figures:
         def clocks() -> tuple[float, ...]:
-            ours = ensemble.cpu_seconds(), ensemble.jit_seconds(), children_cpu_seconds()
+            threads = map(ensemble.thread_seconds, (JIT_THREADS, REPLICA_THREAD))
+            ours = ensemble.cpu_seconds(), *threads, children_cpu_seconds()
             return time.monotonic(), machine_cpu_seconds(), *ours
 
         # Followers come first, so a lone session takes the longer path on both systems.
         hosts = ensemble.hosts(*ensemble.followers(), ensemble.leader())
         timing = f"--seconds {self.options.seconds} --warmup {self.options.warmup}"
+        arguments = self.arguments(ensemble.system, case)
         before = clocks()
-        result = self.load.run(ensemble.system, hosts, f"{LOADS[case]} {timing}")
-        wall, machine, servers, jit, load = map(operator.sub, clocks(), before)
+        result = self.load.run(ensemble.system, hosts, f"{arguments} {timing}")
+        wall, machine, servers, jit, replicas, load = map(operator.sub, clocks(), before)
+        if case in WIDE_LOADS:
+            await_idle(ensemble)  # Or its snapshot would disturb the next system's run.
         millions = result["total_ops"] / 1e6
+        # Each clock counts whole ticks, so a part can read higher than the whole.
+        share = {"replica_cpu_share": min(1, replicas / servers)} if servers else {}
         return {
             **{key: result[key] for key in ("ops_per_s", "p50_us", "p99_us", "p999_us")},
             "server_cpu_s_per_mop": servers / millions,
+            **(share if isinstance(ensemble.system, Zabra) else {}),
             "load_cores": load / wall,
             "jit_cores": jit / wall,
             "other_cores": max(0, machine - servers - load) / wall,
@@ -194,9 +232,7 @@ class Bench:
     def footprint(self, system: System) -> Figures:
         """Memory per server with a big tree, then recovery from kill -9 of all servers."""
         with self.ensemble(system) as ensemble:
-            fill = self.load.run(
-                system, ensemble.hosts(), f"fill {BUSY} --count {self.options.nodes}"
-            )
+            fill = self.fill(ensemble)
             time.sleep(2)
             figures = {"fill_ops_per_s": fill["ops_per_s"], "rss_mib": median_rss(ensemble)}
             if heap := system.live_heap_mib(ensemble.pid(ensemble.followers()[0])):
@@ -210,6 +246,13 @@ class Bench:
             return figures
 
 
+def takes_part(system: System, scenario: str) -> bool:
+    if isinstance(system, ZooKeeper):
+        return system.ca is None and scenario != "handover"  # ZooKeeper has no handover.
+    # These two are of the servers, which are the same whichever port is used.
+    return not (is_native(system) and scenario in ("cold-start", "footprint"))
+
+
 def pretouched(system: System) -> System:
     """Keep first-touch page faults, which are slow in a VM, out of a JVM's steady state."""
     if isinstance(system, ZooKeeper):
@@ -217,8 +260,23 @@ def pretouched(system: System) -> System:
     return system
 
 
+def chosen_systems(options: argparse.Namespace, scratch: Path) -> list[System]:
+    def zookeeper() -> ZooKeeper:
+        classpath = options.classpath or fetched_classpath()
+        return ZooKeeper(classpath, tuple(shlex.split(options.jvm_flags)))
+
+    makers: dict[str, Callable[[], System]] = {
+        "zookeeper": zookeeper,
+        "zookeeper-tls": lambda: with_tls(zookeeper(), scratch),
+        "zabra": lambda: Zabra(options.zabra),
+        "quic": lambda: Zabra(options.zabra, transport="quic", name="quic"),
+        "tcp": lambda: Zabra(options.zabra, transport="tcp", name="tcp"),
+    }
+    return [makers[name]() for name in SYSTEMS if name in options.system]
+
+
 def parse_options() -> argparse.Namespace:
-    cases = [*LOADS, *SCENARIOS]
+    cases = [*LOADS, *WIDE_LOADS, *SCENARIOS]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -239,10 +297,10 @@ def parse_options() -> argparse.Namespace:
     add("--jit-warmup", type=float, default=150, help="most seconds to spend (%(default)s)")
     add("--quick", action="store_true", help="first-tier JIT only: understates ZooKeeper")
     add("--retries", type=int, default=2, help="repeats of a disturbed run (%(default)s)")
-    add("--nodes", type=int, default=1_000_000, help="tree size for footprint (%(default)s)")
-    add("--base-port", type=int, default=21000, help="first of 90 ports (%(default)s)")
+    add("--nodes", type=int, default=1_000_000, help="for footprint and wide loads (%(default)s)")
+    add("--base-port", type=int, default=21000, help="first of 150 ports (%(default)s)")
     add("--jvm-flags", default=shlex.join(ZooKeeper.jvm_flags), help="(%(default)s)")
-    add("--classpath", default=ZooKeeper.classpath, help="ZooKeeper's (%(default)s)")
+    add("--classpath", help="ZooKeeper's (that of 3.9.5, which is fetched once)")
     options = parser.parse_args()
     if unknown := set(options.only) - set(cases):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
@@ -256,20 +314,15 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Unwind, so no server is left behind.
-    known: list[System] = [
-        ZooKeeper(options.classpath, tuple(shlex.split(options.jvm_flags))),
-        Zabra(options.zabra),
-        Zabra(options.zabra, native=True, name="quic"),
-    ]
-    systems = [system for system in known if system.name in options.system]
-
-    load_before = os.getloadavg()[0]
     samples: Samples = defaultdict(lambda: defaultdict(list))
-    for case, name, figures in Bench(options, systems).run():
-        progress = " ".join(f"{metric}={number(value)}" for metric, value in figures.items())
-        print(f"# {case} {name} {progress}", file=sys.stderr)
-        for metric, value in figures.items():
-            samples[case, metric][name].append(round(value, 2))
+    with tempfile.TemporaryDirectory(prefix="compare-") as scratch:
+        systems = chosen_systems(options, Path(scratch))
+        load_before = os.getloadavg()[0]
+        for case, name, figures in Bench(options, systems).run():
+            progress = " ".join(f"{metric}={number(value)}" for metric, value in figures.items())
+            print(f"# {case} {name} {progress}", file=sys.stderr)
+            for metric, value in figures.items():
+                samples[case, metric][name].append(round(value, 2))
 
     rows = summarise(samples)
     print(table(rows, [system.name for system in systems]), file=sys.stderr)

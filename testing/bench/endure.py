@@ -21,15 +21,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ensemble import Ensemble, Zabra
-from load import RELEASE, Load, await_ready, result_of
+from load import BUSY, RELEASE, Load, await_ready, result_of
 from meters import median_rss
 
-BUSY = "--sessions 30 --depth 32"
 SAMPLES = 10
 
 
@@ -45,14 +44,16 @@ class Trial:
 
     @property
     def native(self) -> Zabra:
-        return replace(Zabra(self.load.zabra), native=True)
+        return Zabra(self.load.zabra, transport="auto")
 
     def run(self, arguments: str, *servers: int) -> dict[str, Any]:
         return self.load.run(self.ensemble.system, self.ensemble.hosts(*servers), arguments)
 
-    def fill(self) -> None:
+    def fill(self) -> str:
+        """Returns the root of the tree."""
         result = self.run(f"fill {BUSY} --count {self.options.nodes} --time-limit 3600")
         report(nodes=self.options.nodes, fill_ops_per_s=result["ops_per_s"])
+        return str(result["tree"])
 
     def counters(self, *servers: int) -> dict[str, int]:
         """Totals over the given servers, from `zabra status`."""
@@ -127,7 +128,7 @@ class Trial:
             report(during=name, runs=len(runs), median_p99_us=sorted(runs)[len(runs) // 2])
 
     def scale(self) -> None:
-        self.fill()
+        tree = self.fill()
         time.sleep(2)
         report(rss_mib=round(median_rss(self.ensemble)), **self.counters())
         self.ensemble.kill()
@@ -135,8 +136,10 @@ class Trial:
         self.ensemble.start()
         self.ensemble.wait_serving(timeout=600)
         report(restart_s=round(time.monotonic() - began, 2))
-        for workload in ("get", "set", "create"):
-            result = self.run(f"{workload} {BUSY} --seconds 3")
+        wide = f"--tree {tree} --count {self.options.nodes}"
+        loads = {"get": "", "set": "", "get-wide": wide, "set-wide": wide, "create": ""}
+        for workload, flags in loads.items():
+            result = self.run(f"{workload} {BUSY} --seconds 3 {flags}")
             report(workload=workload, ops_per_s=result["ops_per_s"])
 
     def sessions(self) -> None:
@@ -169,7 +172,7 @@ def main() -> None:
     add("--sessions", type=int, default=10_000, help="to hold (%(default)s)")
     add("--zabra", type=Path, metavar="BIN", default=RELEASE / "zabra")
     add("--zkload", type=Path, metavar="BIN", default=RELEASE / "examples/zkload")
-    add("--base-port", type=int, default=21100, help="first of 30 ports (%(default)s)")
+    add("--base-port", type=int, default=21200, help="first of 30 ports (%(default)s)")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Unwind, so no server is left behind.
     with Ensemble(Zabra(options.zabra), options.base_port) as ensemble:

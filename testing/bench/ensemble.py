@@ -18,7 +18,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -64,14 +64,21 @@ class System(Protocol):
         """Heap in use after a full collection, if there is a collector."""
 
 
+def fetched_classpath() -> str:
+    """That of ZooKeeper 3.9.5, which is downloaded on first use."""
+    script = Path(__file__).resolve().parents[1] / "zookeeper-jars"
+    return subprocess.check_output([script], text=True).strip() + "/*"
+
+
 @dataclass
 class ZooKeeper:
     """Apache ZooKeeper. The heap is not pre-touched, so RSS means something."""
 
-    classpath: str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar"
+    classpath: str = field(default_factory=fetched_classpath)
     jvm_flags: tuple[str, ...] = ("-Xms1g", "-Xmx2g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=50")
     name: str = "zookeeper"
     extra_config: tuple[str, ...] = ()
+    ca: Path | None = None  # What its clients trust, if they use TLS.
 
     def command(self, config: Path) -> list[str]:
         return [
@@ -98,10 +105,10 @@ class ZooKeeper:
 
 @dataclass
 class Zabra:
-    """zabra, run from the given binary. If `native`, its load comes over QUIC."""
+    """zabra, run from the given binary. With a `transport`, its load uses the native protocol."""
 
     binary: Path
-    native: bool = False
+    transport: str | None = None
     name: str = "zabra"
     extra_config: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
@@ -233,13 +240,13 @@ class Ensemble:
         """User plus system time of all running servers."""
         return sum(_cpu_seconds(Path(f"/proc/{p.pid}")) for p in self._processes.values())
 
-    def jit_seconds(self) -> float:
-        """The part of cpu_seconds spent in JVM compiler threads."""
+    def thread_seconds(self, name: str) -> float:
+        """The part of cpu_seconds spent in threads that have this in their name."""
         seconds = 0.0
         for process in self._processes.values():
             for thread in Path(f"/proc/{process.pid}/task").iterdir():
                 with suppress(OSError):  # The thread has just ended.
-                    if "Compiler" in (thread / "comm").read_text():
+                    if name in (thread / "comm").read_text():
                         seconds += _cpu_seconds(thread)
         return seconds
 

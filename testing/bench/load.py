@@ -1,4 +1,4 @@
-"""Runs the load generators: zkload on ZooKeeper's protocol, `zabra bench` on QUIC."""
+"""Runs the load generators: zkload on ZooKeeper's protocol, `zabra bench` on the native one."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ensemble import System, Zabra
+from ensemble import System, Zabra, ZooKeeper
 
 RELEASE = Path(__file__).resolve().parents[2] / "target" / "release"
+BUSY = "--sessions 30 --depth 32"
 
 
 def is_native(system: System) -> bool:
-    return isinstance(system, Zabra) and system.native
+    return isinstance(system, Zabra) and system.transport is not None
 
 
 @dataclass
@@ -28,11 +29,14 @@ class Load:
 
     @contextmanager
     def spawn(self, system: System, hosts: str, arguments: str) -> Iterator[subprocess.Popen[str]]:
-        if is_native(system):
+        if isinstance(system, Zabra) and system.transport:
             command = [str(self.zabra), "bench", *arguments.split(), "--server", hosts]
             command += ["--json", "--keep", "--session-timeout", "30s"]
+            command += ["--transport", system.transport]
         else:
             command = [str(self.zkload), *arguments.split(), "--hosts", hosts]
+            if isinstance(system, ZooKeeper) and system.ca:
+                command += ["--ca", str(system.ca)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
             try:

@@ -13,6 +13,8 @@ from ensemble import Ensemble
 
 Figures = dict[str, float]
 
+IDLE_CORES, IDLE_SECONDS = 0.1, 0.3
+
 
 def children_cpu_seconds() -> float:
     times = os.times()
@@ -33,6 +35,16 @@ def others_meter() -> Iterator[Figures]:
     yield figures
     used = machine_cpu_seconds() - children_cpu_seconds() - before
     figures["other_cores"] = max(0, used) / (time.monotonic() - began)
+
+
+def await_idle(ensemble: Ensemble, timeout: float = 30) -> None:
+    """Wait out work that a load left behind, such as the snapshot of a big tree."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        before = ensemble.cpu_seconds()
+        time.sleep(IDLE_SECONDS)
+        if ensemble.cpu_seconds() - before < IDLE_CORES * IDLE_SECONDS:
+            return
 
 
 def median_rss(ensemble: Ensemble) -> float:

@@ -1,4 +1,4 @@
-"""Medians, ratios over ZooKeeper, and the table that shows them."""
+"""Medians, ratios over ZooKeeper without TLS, and the table that shows them."""
 
 from __future__ import annotations
 

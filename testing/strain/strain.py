@@ -44,7 +44,7 @@ def parse() -> argparse.Namespace:
     add("--crowd", type=Path, metavar="BIN", help="default: in examples/ beside zabra")
     add("--link", type=link, action="append", metavar="MS,PERCENT", help="round trip and loss")
     add("--congestion", choices=["cubic", "bbr"], default="cubic", help="of TCP (%(default)s)")
-    add("--zookeeper", action="store_true", help="try Debian's ZooKeeper instead")
+    add("--zookeeper", action="store_true", help="try ZooKeeper 3.9.5 instead")
     add("--scale", type=float, default=1, help="multiplies the nodes or clients (%(default)s)")
     add("--seconds", type=float, help="how long a crowd stays or a load runs")
     add("--cap-mib", type=int, default=3072, help="a process past it is killed (%(default)s)")
