@@ -316,7 +316,8 @@ fn version_2_takes_padded_addresses_long_paths_and_large_values() {
     assert!(native(&["get", "/largest"]).fails().contains("the answer grew too large"));
     native(&["backup", "backup"]).ok();
     let mut export = zabra(&["export", "backup", "--zk-data-dir", "back", "--json"]);
-    assert!(export.current_dir(&third.home).ok().contains("`jute.maxbuffer`: \\\"/large"));
+    let said = export.current_dir(&third.home).ok();
+    assert!(said.contains("`jute.maxbuffer` above these values: \\\"/large"), "{said}");
 }
 
 #[test]
