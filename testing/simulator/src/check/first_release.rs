@@ -5,10 +5,11 @@ use zabra_core::protocol::codec::Cbor;
 use zabra_core::server::replica::message::{Message, ToLeader, ToLearner};
 use zabra_core::server::state::entry::{Entry, Txn};
 
-/// The format in a file's header, if `bytes` start with one.
+/// The format in a file's header, if `bytes` start with one. A flipped bit makes no newer format.
 pub fn format_of(bytes: &[u8]) -> Option<u32> {
-    let version = bytes.strip_prefix(b"zabra")?.get(3..)?.first_chunk()?;
-    Some(u32::from_be_bytes(*version))
+    let (header, rest) = bytes.split_first_chunk::<12>()?;
+    let version = header.strip_prefix(b"zabra")?.last_chunk()?;
+    rest.starts_with(&crc32c::crc32c(header).to_be_bytes()).then_some(u32::from_be_bytes(*version))
 }
 
 pub fn can_apply(entry: &Entry) -> bool {

@@ -157,9 +157,7 @@ impl World {
         if config.supports == Version::FIRST {
             let is_newer = |file: &[u8]| first_release::format_of(file).is_some_and(|it| it > 1);
             assert!(
-                vouched.may_be_damaged
-                    || self.ledger.has_proposed_upgrade()
-                    || !disk.has_file(is_newer),
+                self.ledger.has_proposed_upgrade() || !disk.has_file(is_newer),
                 "there is no way back: server {server} has a file in a newer format"
             );
             assert!(
