@@ -8,9 +8,9 @@ use hashbrown::HashMap;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::allowance::Permit;
 use super::disk_thread::{DiskEvent, Jobs};
 use super::greeting::Greeted;
-use super::intake::Permit;
 use super::peers::{LinkId, Peers};
 use crate::Status;
 use crate::protocol::Response;

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::allowance::Permit;
 use super::driver::{ClientEvent, Enclosure, Event, WayBack};
-use super::intake::{Intake, LARGE_REQUEST_BYTES, Permit, Window};
+use super::intake::{Intake, LARGE_REQUEST_BYTES, Window};
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::metrics::Metrics;
 use crate::server::replica::{

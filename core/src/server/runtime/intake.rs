@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::Gone;
+use super::allowance::{Allowance, Permit};
 use crate::protocol::MAX_BYTES_IN_FLIGHT;
 
 /// The charge that one connection may have unanswered. A client that keeps to the protocol's
@@ -28,23 +29,18 @@ const REPLICATING_BYTES: usize = 4 << 20;
 const LONGEST_ARRIVAL: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
-/// A share of some bound, until it is dropped.
-pub struct Permit(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
-
 pub struct Intake {
     unanswered: AtomicUsize,
-    arriving: Arc<Semaphore>,
-    waiting: AtomicUsize,
-    replicating: Arc<Semaphore>,
+    arriving: Arc<Allowance>,
+    replicating: Arc<Allowance>,
 }
 
 impl Default for Intake {
     fn default() -> Self {
         Self {
             unanswered: AtomicUsize::new(0),
-            arriving: Arc::new(Semaphore::new(ARRIVING_BYTES)),
-            waiting: AtomicUsize::new(0),
-            replicating: Arc::new(Semaphore::new(REPLICATING_BYTES)),
+            arriving: Allowance::new(ARRIVING_BYTES),
+            replicating: Allowance::new(REPLICATING_BYTES),
         }
     }
 }
@@ -57,14 +53,11 @@ impl Intake {
         read: impl Future<Output = io::Result<T>>,
     ) -> io::Result<(T, Permit)> {
         let crowded = |cause| io::Error::new(io::ErrorKind::TimedOut, cause);
-        let room = {
-            let _waiting = Waiting::new(&self.waiting);
-            timeout(LONGEST_WAIT, take(&self.arriving, bytes.min(ARRIVING_BYTES))).await
-        };
+        let room = timeout(LONGEST_WAIT, self.arriving.take(bytes)).await;
         let room = room.map_err(|_| crowded("too many large requests are arriving"))?;
         let is_in_the_way = async {
             sleep(LONGEST_ARRIVAL).await;
-            while self.waiting.load(Ordering::Relaxed) == 0 {
+            while !self.arriving.is_wanted() {
                 sleep(LONGEST_ARRIVAL / 10).await;
             }
         };
@@ -77,7 +70,7 @@ impl Intake {
 
     /// Waits for the turn of a large batch of writes. The permit lasts until they have ended.
     pub async fn replicate(&self, bytes: usize) -> Permit {
-        take(&self.replicating, bytes.min(REPLICATING_BYTES)).await
+        self.replicating.take(bytes).await
     }
 }
 
@@ -126,24 +119,5 @@ impl Drop for Window {
     fn drop(&mut self) {
         let charge = WINDOW - self.free.available_permits();
         self.intake.unanswered.fetch_sub(charge, Ordering::Relaxed);
-    }
-}
-
-async fn take(bound: &Arc<Semaphore>, bytes: usize) -> Permit {
-    Permit(bound.clone().acquire_many_owned(bytes as u32).await.expect("it is never closed"))
-}
-
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl<'a> Waiting<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Ordering::Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a replica over tokio, a transport and real disks.
 
+mod allowance;
 mod disk_thread;
 mod driver;
 mod greeting;
