@@ -1,6 +1,7 @@
 //! Services over DNS, for programs in any language.
 
 mod catalog;
+mod hex;
 mod pool;
 mod zone;
 

@@ -1,12 +1,13 @@
 //! The records that answer one question.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 
 use hickory_server::proto::op::{Query, ResponseCode};
 use hickory_server::proto::rr::rdata::{NS, SOA, SRV};
 use hickory_server::proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 use super::catalog::Catalog;
+use super::hex;
 use super::pool::{Pool, ip_of};
 
 /// A larger service is answered with a random sample.
@@ -88,7 +89,7 @@ impl Zone {
         let service = match labels.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             [] => return Some(Subject::Apex),
             ["service" | "addr"] | ["_tcp" | "_udp", "service"] => return Some(Subject::Branch),
-            [hex, "addr"] => return parse_ip(hex).map(Subject::Address),
+            [label, "addr"] => return hex::parse_ip(label).map(Subject::Address),
             [ref parts @ .., "_tcp" | "_udp", "service"] => {
                 let service = parts.join(".");
                 service.strip_prefix('_').unwrap_or(&service).to_owned()
@@ -142,11 +143,7 @@ impl Zone {
     }
 
     fn name_of(&self, ip: IpAddr) -> Option<Name> {
-        let hex = match ip {
-            IpAddr::V4(ip) => format!("{:08x}", ip.to_bits()),
-            IpAddr::V6(ip) => format!("{:032x}", ip.to_bits()),
-        };
-        self.domain.prepend_label("addr").and_then(|name| name.prepend_label(hex)).ok()
+        self.domain.prepend_label("addr").and_then(|name| name.prepend_label(hex::of_ip(ip))).ok()
     }
 
     /// Without an address of its own it is the domain itself, as RFC 6303 has it for local zones.
@@ -168,13 +165,5 @@ impl Zone {
 
     fn record(&self, name: &Name, data: RData) -> Record {
         Record::from_rdata(name.clone(), self.ttl, data)
-    }
-}
-
-fn parse_ip(hex: &str) -> Option<IpAddr> {
-    match hex.len() {
-        8 => Some(Ipv4Addr::from_bits(u32::from_str_radix(hex, 16).ok()?).into()),
-        32 => Some(Ipv6Addr::from_bits(u128::from_str_radix(hex, 16).ok()?).into()),
-        _ => None,
     }
 }
