@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail};
 use serde::Deserialize;
-use zabra_core::ServerId;
 use zabra_core::server::MemberConfig;
+use zabra_core::{Identity, ServerId};
 
 /// How long a server waits for a name of its own to appear in DNS, as a new pod's does late.
 const NAME_PATIENCE: Duration = Duration::from_secs(300);
@@ -146,6 +146,23 @@ conversions!(Span(Duration), Size(u64), Address(String));
 impl From<Size> for usize {
     fn from(size: Size) -> Self {
         size.0.try_into().unwrap_or(Self::MAX)
+    }
+}
+
+/// A SASL login or a certificate that passes every ACL.
+#[derive(Clone)]
+pub struct Superuser(pub Identity);
+
+impl FromStr for Superuser {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().split_once(':').map(|(scheme, id)| (scheme.to_ascii_lowercase(), id)) {
+            Some((scheme, id)) if ["sasl", "x509"].contains(&&*scheme) && !id.is_empty() => {
+                Ok(Self(Identity::new(scheme, id)))
+            }
+            _ => bail!("write sasl:NAME or x509:NAME; a digest login goes in `super_digest`"),
+        }
     }
 }
 

@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
-use zabra_core::Identity;
 use zabra_quic::server::{ClientCertificates, PortOptions};
 use zabra_zookeeper_compat::sasl::principal::Rules;
 use zabra_zookeeper_compat::wire::MAX_PACKET_BYTES;
 use zabra_zookeeper_compat::{PortConfig, Scheme, Whitelist, ZooCfg, ZooTls};
 
 use super::settings::Settings;
-use super::values::{Address, Member, Parsed, Size};
+use super::values::{Address, Member, Parsed, Size, Superuser};
 use crate::connection::switch;
 
 #[derive(Default, Deserialize, clap::Args)]
@@ -76,22 +74,6 @@ pub struct ZooKeeper {
     #[serde(skip)]
     #[arg(skip)]
     from_zoo_cfg: Option<(PortConfig, ZooTls)>,
-}
-
-#[derive(Clone)]
-struct Superuser(Identity);
-
-impl FromStr for Superuser {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text.trim().split_once(':').map(|(scheme, id)| (scheme.to_ascii_lowercase(), id)) {
-            Some((scheme, id)) if ["sasl", "x509"].contains(&&*scheme) && !id.is_empty() => {
-                Ok(Self(Identity::new(scheme, id)))
-            }
-            _ => bail!("write sasl:NAME or x509:NAME; a digest login goes in `super_digest`"),
-        }
-    }
 }
 
 impl ZooKeeper {

@@ -12,19 +12,20 @@ mod release;
 mod review;
 mod serve;
 mod sync;
+mod target;
 mod webhook;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 pub use serve::DevService;
 use zabra_config::{Keys, Problem, Scope, Store};
 use zabra_core::Client;
 
 use self::centre::{Centre, Service};
+use self::target::Target;
 use crate::connection::ClientArgs;
 use crate::output::Output;
 
@@ -198,36 +199,6 @@ fn denied_path(error: &anyhow::Error) -> Option<&str> {
 
 fn warn(scope: &Scope, warnings: &[Problem]) {
     warnings.iter().for_each(|it| tracing::warn!(%scope, "{}", one_line(&it.to_string())));
-}
-
-/// `APP/ENV`, or `APP/ENV/NAME`.
-#[derive(Clone)]
-struct Target {
-    scope: Scope,
-    name: Option<String>,
-}
-
-impl Target {
-    fn file(&self) -> Result<&str> {
-        self.name.as_deref().with_context(|| format!("name a file, as in {}/app.yaml", self.scope))
-    }
-
-    fn includes(&self, name: &str) -> bool {
-        self.name.as_ref().is_none_or(|wanted| wanted == name)
-    }
-}
-
-impl FromStr for Target {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (app, env, name) = match text.splitn(3, '/').collect::<Vec<_>>()[..] {
-            [app, env] | [app, env, ""] => (app, env, None),
-            [app, env, name] => (app, env, Some(name.to_owned())),
-            _ => bail!("write APP/ENV or APP/ENV/NAME, as in shop/prod/app.yaml"),
-        };
-        Ok(Self { scope: Scope::new(app, env)?, name })
-    }
 }
 
 /// Users' text as part of one line, with nothing in it that a terminal acts on.
