@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use fastrand::Rng;
+// A build with coverage calls hooks that only libFuzzer defines.
+#[cfg(feature = "libfuzzer")]
+use libfuzzer_sys as _;
 use zabra_fuzz::samples;
 
 const KEY_STORES: &str =
