@@ -1,12 +1,15 @@
 //! What the fuzz targets in `testing/fuzz` check of this crate's private parsers.
 
+use axum::http::{Request, header};
 use serde_json::Value;
 
+use crate::client::cache;
 use crate::format::{profile, properties, typed};
+use crate::service::caller::Proof;
 use crate::service::spring::sources::Source;
 use crate::service::spring::text::{Placeholders, merged};
 use crate::service::spring::values::flatten;
-use crate::{Format, Keys, Scope, secret, shared};
+use crate::{Audience, Format, Instance, Keys, Scope, layout, secret, shared};
 
 fn scope() -> Scope {
     Scope::new("shop", "prod").expect("these are names")
@@ -48,4 +51,30 @@ pub fn secrets(draft: &[u8], keys: &Keys) {
     let masked = secret::mask(&stored);
     let again = secret::seal("file", &masked, &[&stored], keys, &scope()).expect("masks are known");
     assert_eq!(secret::reveal(&again, keys, &scope()).expect("it opens again"), revealed);
+}
+
+/// A client's cache that loads, as it is or under a good checksum, is saved with nothing lost.
+pub fn cache(bytes: &[u8], keys: &Keys) {
+    let checksummed = [layout::digest(bytes).as_bytes(), b"\n", bytes].concat();
+    for file in [bytes, &checksummed] {
+        let Ok(loaded) = cache::decode("cache", file, keys) else { continue };
+        let saved = cache::encode(&loaded);
+        let again = cache::decode("cache", &saved, keys).expect("what is saved loads");
+        assert!(again.has_same_files(&loaded));
+        assert_eq!(cache::encode(&again), saved);
+    }
+}
+
+/// Reads a node's path, an `Authorization` header, and a canary's range, which holds its address.
+pub fn words(text: &str) {
+    let _ = layout::scope_of(text);
+    let request = Request::get("/").header(header::AUTHORIZATION, text).header("timestamp", 0);
+    if let Ok(request) = request.body(()) {
+        let _ = Proof::of(&request.into_parts().0);
+    }
+    let audience = Audience::new().address(text);
+    if audience.check().is_ok() {
+        let address = text.split('/').next().and_then(|address| address.parse().ok());
+        assert!(audience.includes("shop", &Instance { address, ..Instance::default() }));
+    }
 }

@@ -99,44 +99,45 @@ impl Cache {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(Error::io(&self.path))?,
         };
-        let place = self.path.display().to_string();
-        let damaged = || Error::Unreadable {
-            place: place.clone(),
-            reason: "its checksum is wrong; it is written again once the ensemble answers".into(),
-        };
-        let end = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(damaged)?;
-        let (checksum, record) = (&bytes[..end], &bytes[end + 1..]);
-        if checksum != layout::digest(record).as_bytes() {
-            return Err(damaged());
-        }
-        let layer = |CachedLayer { scope, release, is_canary, files }| {
-            let file = |(name, text)| Some((name, BASE64_STANDARD.decode(text).ok()?.into()));
-            let files = files.into_iter().map(file).collect::<Option<_>>()?;
-            Some(Arc::new(Layer { scope, release, is_canary, files }))
-        };
-        let layers: Vec<CachedLayer> = layout::decode(&place, record)?;
-        let layers: Option<Vec<_>> = layers.into_iter().map(layer).collect();
-        let snapshot = layers.and_then(|layers| Snapshot::of(&layers, Some(keys.clone())));
-        snapshot.map(Some).ok_or_else(damaged)
+        decode(&self.path.display().to_string(), &bytes, keys).map(Some)
     }
+}
+
+pub fn decode(place: &str, bytes: &[u8], keys: &Keys) -> Result<Snapshot> {
+    let damaged = || Error::Unreadable {
+        place: place.to_owned(),
+        reason: "its checksum is wrong; it is written again once the ensemble answers".into(),
+    };
+    let end = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(damaged)?;
+    let (checksum, record) = (&bytes[..end], &bytes[end + 1..]);
+    if checksum != layout::digest(record).as_bytes() {
+        return Err(damaged());
+    }
+    let layer = |CachedLayer { scope, release, is_canary, files }| {
+        let file = |(name, text)| Some((name, BASE64_STANDARD.decode(text).ok()?.into()));
+        let files = files.into_iter().map(file).collect::<Option<_>>()?;
+        Some(Arc::new(Layer { scope, release, is_canary, files }))
+    };
+    let layers: Vec<CachedLayer> = layout::decode(place, record)?;
+    let layers: Option<Vec<_>> = layers.into_iter().map(layer).collect();
+    let snapshot = layers.and_then(|layers| Snapshot::of(&layers, Some(keys.clone())));
+    snapshot.ok_or_else(damaged)
+}
+
+pub fn encode(snapshot: &Snapshot) -> Vec<u8> {
+    let layers = snapshot.layers().map(|layer| CachedLayer {
+        scope: layer.scope.clone(),
+        release: layer.release,
+        is_canary: layer.is_canary,
+        files: layer.files.iter().map(|(k, v)| (k.clone(), BASE64_STANDARD.encode(v))).collect(),
+    });
+    let record = layout::encode(&layers.collect::<Vec<_>>());
+    [layout::digest(&record).as_bytes(), b"\n", &record].concat()
 }
 
 /// A cache that cannot be written must not stop the application from taking a release.
 async fn write(path: PathBuf, snapshot: Snapshot) {
-    let write = move || {
-        let layers = snapshot.layers().map(|layer| CachedLayer {
-            scope: layer.scope.clone(),
-            release: layer.release,
-            is_canary: layer.is_canary,
-            files: layer
-                .files
-                .iter()
-                .map(|(k, v)| (k.clone(), BASE64_STANDARD.encode(v)))
-                .collect(),
-        });
-        let record = layout::encode(&layers.collect::<Vec<_>>());
-        replace_file(&path, &[layout::digest(&record).as_bytes(), b"\n", &record].concat(), true)
-    };
+    let write = move || replace_file(&path, &encode(&snapshot), true);
     if let Ok(Err(error)) = tokio::task::spawn_blocking(write).await {
         tracing::warn!(%error, "the configuration cache is out of date");
     }

@@ -1,7 +1,7 @@
 //! The application's side: reading an environment, and answering for each release.
 
 mod answers;
-mod cache;
+pub(crate) mod cache;
 mod subscription;
 mod watch;
 

@@ -186,13 +186,13 @@ impl fmt::Debug for Caller {
     }
 }
 
-enum Proof {
+pub(crate) enum Proof {
     Token(String),
     Signature { signed: String, signature: Vec<u8> },
 }
 
 impl Proof {
-    fn of(parts: &Parts) -> Option<Self> {
+    pub(crate) fn of(parts: &Parts) -> Option<Self> {
         let text = |name: &str| str::from_utf8(parts.headers.get(name)?.as_bytes()).ok();
         let (scheme, value) = text(header::AUTHORIZATION.as_str())?.split_once(' ')?;
         let value = value.trim();

@@ -6,7 +6,7 @@ mod access_state;
 mod api;
 mod apollo;
 mod auto_abort;
-mod caller;
+pub(crate) mod caller;
 mod failure;
 mod feeds;
 mod fetchers;

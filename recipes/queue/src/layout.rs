@@ -107,7 +107,7 @@ pub(crate) enum Lane {
 }
 
 impl Lane {
-    fn name(self, priority: i8) -> String {
+    pub fn name(self, priority: i8) -> String {
         match self {
             Self::Returned => format!("{priority}-returned"),
             Self::Fresh => priority.to_string(),

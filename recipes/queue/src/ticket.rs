@@ -27,7 +27,7 @@ impl Ticket {
         [FORMAT, self.priority.cast_unsigned(), self.is_last_attempt.into(), a, b, c, d]
     }
 
-    fn decode(data: &[u8]) -> Option<Self> {
+    pub fn decode(data: &[u8]) -> Option<Self> {
         let [FORMAT, priority, is_last_attempt, a, b, c, d] = *data else { return None };
         Some(Self {
             priority: priority.cast_signed(),

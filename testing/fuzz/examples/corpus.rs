@@ -23,8 +23,15 @@ const CONFIG_FILES: [&str; 4] = [
     "\x02a = 1 # b\n[c.d]\ne = { f = [1.5, \"g\"] }\n[[h]]\n\0c.d.e.f = 1979-05-27\n[i]\n",
     "\x03{\"a\": {\"b\": [1e3, null],}, // c\n \"d\": \"${a}\"}\0{\"a\": {\"e\": true}}",
 ];
-const SECRETS: [&str; 2] = ["a=SECRET<<b>>\nc=secret<<<d>>e>>>\n", "SEALED<<a>> MASKED<<b>>"];
-const WORDS: [&str; 8] = [
+const SECRETS: [&str; 5] = [
+    "a=SECRET<<b>>\nc=secret<<<d>>e>>>\n",
+    "SEALED<<a>> MASKED<<b>>",
+    "\u{feff}# keys\n\n AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=\r\n",
+    "00000000000000000000000000000000\nv1 []",
+    r#"v1 [{"scope":"shop/default","release":1,"is_canary":false,"files":{"a.properties":"YT0x"}},
+        {"scope":"shop/prod","release":2,"is_canary":true,"files":{"a.properties":"Yj0y"}}]"#,
+];
+const WORDS: [&str; 25] = [
     "digest:ann:aGFzaA==:rw",
     "shop/prod",
     "read:shop/*",
@@ -33,6 +40,24 @@ const WORDS: [&str; 8] = [
     "4=[::1]:2888/b:2181/observer",
     "permit-of-3-0000000007",
     "/a/b",
+    "0x1f",
+    "shop/prod/app.yaml",
+    "x509:CN=ann",
+    "Orders-1.example.com.:80",
+    "[fd00::7]:8080",
+    "0a000007",
+    "fd000000000000000000000000000007",
+    "\x01\x02\x01\0\0\x01\x02",
+    "-3-returned",
+    "/zabra/queue/mail/dead",
+    "/zabra/config/heads/shop/prod",
+    "10.1.0.0/16",
+    "Basic YW5uOnM=",
+    "Apollo shop:c2lnbg==",
+    // The values of the headers that `words` names, one to a line.
+    "localhost:80\nhttp://localhost:80",
+    "[::ffff:127.0.0.1]:80\n\nsame-origin",
+    "127.0.0.1\nhttps://a.example\ncross-site\ndocument",
 ];
 
 fn main() -> io::Result<()> {
