@@ -8,8 +8,10 @@ mod targets;
 use std::panic::catch_unwind;
 
 use fastrand::Rng;
+use zabra_core::Version;
 use zabra_core::protocol::codec::Cbor;
 use zabra_core::protocol::{Reply, Request};
+use zabra_core::server::state::entry::{ClusterId, Txn};
 use zabra_core::server::state::{Applied, State};
 
 const SAMPLES: u64 = 40;
@@ -128,4 +130,11 @@ fn a_request_weighs_at_least_its_encoding() {
 fn the_memory_bound_catches_a_trusting_reader() {
     let trusting = |bytes: &[u8]| Vec::<u8>::with_capacity(usize::from(bytes[0]) << 20).is_empty();
     targets::within_memory_bound(trusting, &[16]);
+}
+
+#[test]
+fn a_history_of_a_newer_version_is_refused() {
+    let mut begin = samples::history(&mut Rng::with_seed(0), 1).remove(0);
+    begin.txn = Txn::Begin { cluster: ClusterId(1), version: Version(17) };
+    assert!(!targets::apply(&begin.to_cbor()));
 }

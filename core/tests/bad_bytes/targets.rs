@@ -15,11 +15,12 @@ use zabra_core::server::state::snapshot::CHUNK_HEADER_BYTES;
 use zabra_core::server::state::{Applied, State};
 use zabra_core::server::storage::disk::{Directories, Directory};
 use zabra_core::server::storage::format::{FileKey, FileKind, HEADER_BYTES};
+use zabra_core::server::storage::meta::Meta;
 use zabra_core::server::storage::segment::SegmentWriter;
 use zabra_core::server::storage::snapshot_file::read_snapshot;
 use zabra_core::server::storage::{Recovered, Storage};
 use zabra_core::server::{MemberConfig, ServerConfig};
-use zabra_core::{ServerId, Zxid, path};
+use zabra_core::{ServerId, Version, Zxid, path};
 
 use super::disk::{MemoryDirectory, MemoryFile};
 
@@ -97,8 +98,19 @@ pub fn recover(log_file: &[u8]) -> Option<Recovered> {
     Storage::open(directories, &config, 0).ok().map(|(_, recovered)| recovered)
 }
 
-/// A snapshot file, as it is and again with its checksums put right.
+/// The body of a meta file whose checksums are right.
+fn meta(body: &[u8]) {
+    let header = FileKind::META.header(Version::NEWEST);
+    if let Ok(meta) =
+        Meta::parse(&[&header, &crc32c::crc32c(body).to_be_bytes()[..], body].concat())
+    {
+        assert_eq!(Meta::from_cbor(&meta.to_cbor()), Ok(meta));
+    }
+}
+
+/// A snapshot file, as it is and again with its checksums put right. Also a meta file.
 pub fn snapshot(bytes: &[u8]) -> bool {
+    meta(bytes);
     let mut mended = bytes.to_vec();
     let mut rest = mended.get_mut(HEADER_BYTES..).unwrap_or_default();
     while let Some((header, after)) = rest.split_first_chunk_mut::<CHUNK_HEADER_BYTES>() {
@@ -141,6 +153,10 @@ pub fn apply(mut bytes: &[u8]) -> bool {
         let before = state.digest();
         let echo = restored.as_mut().map(|copy| copy.apply(entry.clone(), &mut touches));
         let applied = state.apply(entry, &mut touches);
+        if state.version > Version::NEWEST {
+            // A server stops here, and takes no snapshot.
+            return false;
+        }
         assert!(echo.is_none_or(|echo| format!("{echo:?}") == format!("{applied:?}")));
         if let Applied::Written { reply: Reply::Refused { .. }, .. } = applied {
             assert!(state.digest() == before && touches.is_empty(), "a refused write left a trace");
