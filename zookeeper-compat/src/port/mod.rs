@@ -206,7 +206,8 @@ async fn serve(port: Arc<Port>, mut arrivals: mpsc::Receiver<ZooKeeperCaller>) {
         match port.table.admit(caller.address, in_all, per_address) {
             Ok(entry) => {
                 let (address, is_in) = (caller.address, entry.is_in.clone());
-                let task = connections.spawn(connection::run(caller, entry, port.clone()));
+                let connection = connection::run(caller, entry, port.clone());
+                let task = connections.spawn(port.server.share_time(connection));
                 newcomers.push_back(Newcomer { address, is_in, task });
             }
             Err(crowded) => port.refusals.note(caller.address, crowded),

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::allowance::Permit;
 use super::driver::{ClientEvent, Enclosure, Event, WayBack};
 use super::intake::{Intake, LARGE_REQUEST_BYTES, Window};
+use super::timeshare::Timeshare;
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::metrics::Metrics;
 use crate::server::replica::{
@@ -33,6 +34,7 @@ pub struct ServerHandle {
     clients: mpsc::UnboundedSender<ClientEvent>,
     last_connection: Arc<AtomicU64>,
     intake: Arc<Intake>,
+    timeshare: Arc<Timeshare>,
 }
 
 impl ServerHandle {
@@ -40,7 +42,14 @@ impl ServerHandle {
         events: mpsc::Sender<Event>,
         clients: mpsc::UnboundedSender<ClientEvent>,
     ) -> Self {
-        Self { events, clients, last_connection: Arc::default(), intake: Arc::default() }
+        let (last_connection, intake, timeshare) = Default::default();
+        Self { events, clients, last_connection, intake, timeshare }
+    }
+
+    /// Wraps the task of a client's connection, so that no number of them holds up the replica.
+    pub fn share_time<F: Future>(&self, connection: F) -> impl Future<Output = F::Output> + use<F> {
+        // Unboxed, the task would have room for it twice.
+        self.timeshare.clone().run(Box::pin(connection))
     }
 
     /// `None` once the server has stopped.

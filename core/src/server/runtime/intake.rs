@@ -16,15 +16,15 @@ use crate::protocol::MAX_BYTES_IN_FLIGHT;
 /// limits on count and bytes never fills it.
 const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
 /// While all connections together have more than this unanswered, the server is crowded.
-const CROWDED_CHARGE: usize = 96 << 20;
+const CROWDED_CHARGE: usize = 64 << 20;
 /// A crowded server reads only from connections that have no more than this unanswered.
-const CROWDED_WINDOW: usize = 32 << 10;
+const CROWDED_WINDOW: usize = 8 << 10;
 /// A frame, or a batch of writes, is large past this.
 pub const LARGE_REQUEST_BYTES: usize = 32 << 10;
 /// The large frames that may be held in memory on their way in.
 const ARRIVING_BYTES: usize = 48 << 20;
 /// The large writes that may be on their way through the log. A small one waits behind no more.
-const REPLICATING_BYTES: usize = 4 << 20;
+const REPLICATING_BYTES: usize = 2 << 20;
 /// How long a large frame may take to arrive while others wait for its room.
 const LONGEST_ARRIVAL: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);

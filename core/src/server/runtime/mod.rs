@@ -9,6 +9,7 @@ mod intake;
 mod link;
 mod native;
 mod peers;
+mod timeshare;
 
 use std::sync::Arc;
 use std::time::Duration;

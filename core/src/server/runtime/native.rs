@@ -27,7 +27,7 @@ pub async fn serve(listener: Box<dyn Listener>, server: ServerHandle, max_connec
             Some(_) = connections.join_next() => {}
             handshake = listener.accept() => match handshake {
                 Some(handshake) if connections.len() < max_connections.saturating_add(SPARE_CONNECTIONS) => {
-                    connections.spawn(serve_one(handshake, server.clone()));
+                    connections.spawn(server.share_time(serve_one(handshake, server.clone())));
                 }
                 Some(_refused) => {}
                 None => return,
