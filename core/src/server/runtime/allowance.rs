@@ -30,6 +30,8 @@ impl Allowance {
 
     /// Waits for `bytes`, or for the whole allowance if that is less. Cancel safe.
     pub async fn take(self: &Arc<Self>, bytes: usize) -> Permit {
+        // A waiter that gives up may have been in the way of smaller ones.
+        let _moves_line_when_dropped = Permit { allowance: self.clone(), bytes: 0 };
         let (sender, permit) = oneshot::channel();
         self.line().waiters.push_back((bytes.min(self.total), sender));
         self.move_line(0);
@@ -126,6 +128,16 @@ mod tests {
         assert!(poll(&mut third).is_none());
         drop(whole);
         assert!(poll(&mut third).is_some());
+    }
+
+    #[tokio::test]
+    async fn a_waiter_that_gives_up_makes_way() {
+        let allowance = Allowance::new(10);
+        let _held = (allowance.take(1).await, allowance.take(1).await);
+        let large = waiting(&allowance, 10);
+        let mut small = waiting(&allowance, 1);
+        drop(large);
+        assert!(poll(&mut small).is_some());
     }
 
     #[tokio::test]

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Gone;
 use super::allowance::{Allowance, Permit};
+use crate::limits::MAX_REQUEST_BYTES;
 use crate::protocol::MAX_BYTES_IN_FLIGHT;
 
 /// The charge that one connection may have unanswered. A client that keeps to the protocol's
@@ -24,7 +25,7 @@ pub const LARGE_REQUEST_BYTES: usize = 32 << 10;
 /// The large frames that may be held in memory on their way in.
 const ARRIVING_BYTES: usize = 48 << 20;
 /// The large writes that may be on their way through the log. A small one waits behind no more.
-const REPLICATING_BYTES: usize = 2 << 20;
+const REPLICATING_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 /// How long a large frame may take to arrive while others wait for its room.
 const LONGEST_ARRIVAL: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
