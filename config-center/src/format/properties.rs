@@ -156,6 +156,8 @@ fn escape(text: &str, is_key: bool) -> String {
             '\u{c}' => escaped.push_str("\\f"),
             '\\' => escaped.push_str("\\\\"),
             ' ' if is_key || is_at_edge => escaped.push_str("\\ "),
+            // As they are, these would pass for UTF-16 or for a byte order mark.
+            '\0' | '\u{feff}' if is_key => escaped += &format!("\\u{:04X}", u32::from(c)),
             '=' | ':' | '#' | '!' if is_key => escaped.extend(['\\', c]),
             c => escaped.push(c),
         }

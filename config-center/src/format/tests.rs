@@ -35,6 +35,14 @@ fn files_as_people_save_them_give_the_same_values() {
 }
 
 #[test]
+fn keys_that_look_like_another_encoding_are_written_whole() {
+    for key in ["\u{feff}a", "a\0"] {
+        let text = properties::write([(key.to_owned(), "1".to_owned())]);
+        assert_eq!(value(Format::Properties, &text), json!({key: "1"}));
+    }
+}
+
+#[test]
 fn faults_have_their_line_and_a_remedy() {
     let dots = format!("a=1\n{}a=1", "a.".repeat(200_000));
     let faults: [(Format, &[u8], &str); 18] = [
