@@ -151,12 +151,14 @@ impl Format {
 
     /// Where a file has several parts, a later one wins, so those of the overlay go last.
     fn append_parts(self, base: &str, own: &str) -> String {
-        let first = own.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+        let is_content =
+            |line: &&str| line.trim_start_matches([' ', '\t']).starts_with(|c| c != '#');
+        let first = own.split(['\n', '\r']).find(is_content);
         let marker = match (self, first) {
             // The blank line ends a value that the last line continues.
             (Self::Properties, _) => "\n#---\n",
             (_, Some(line)) if line.starts_with('%') => "...\n",
-            (_, Some(line)) if line.starts_with("---") => "",
+            (_, Some(line)) if line.split([' ', '\t']).next() == Some("---") => "",
             _ => "---\n",
         };
         let end = if base.is_empty() || base.ends_with('\n') { "" } else { "\n" };

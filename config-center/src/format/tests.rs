@@ -43,6 +43,16 @@ fn keys_that_look_like_another_encoding_are_written_whole() {
 }
 
 #[test]
+fn an_overlay_that_only_looks_like_a_new_part_gets_one() {
+    let base = "a: 1\n---\nb: 2\n";
+    assert_eq!(overlay(Format::Yaml, base, "---b: 3\n"), format!("{base}---\n---b: 3\n"));
+    assert_eq!(
+        overlay(Format::Yaml, base, " # c\n---\nb: 3\n"),
+        format!("{base} # c\n---\nb: 3\n")
+    );
+}
+
+#[test]
 fn faults_have_their_line_and_a_remedy() {
     let dots = format!("a=1\n{}a=1", "a.".repeat(200_000));
     let faults: [(Format, &[u8], &str); 18] = [
