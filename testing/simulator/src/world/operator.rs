@@ -179,11 +179,13 @@ impl World {
             asked.is_some() || !self.operator.has_run_first_release,
             "the version rose unasked, and there is no way back"
         );
+        // A new ensemble rises once its founders have appeared, whether or not an order is out.
+        let since = asked.filter(|_| self.operator.has_run_first_release).unwrap_or(0);
         for member in &members.list {
             let host = &self.servers[member.id.0 as usize];
             let runs_newest = host.process.is_some() && host.config.supports == Version::NEWEST;
             assert!(
-                runs_newest || host.ran_newest_until >= Some(asked.unwrap_or(0)),
+                runs_newest || host.ran_newest_until >= Some(since),
                 "the version rose while server {} was away or too old",
                 member.id
             );
