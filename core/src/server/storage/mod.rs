@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use disk::Directories;
-use format::{FileKey, FileKind, Flaw};
+use format::{FileKey, FileKind, Flaw, TEMPORARY_SUFFIX};
 use meta::Meta;
 pub use recovery::Recovered;
 use segment::{SegmentReader, SegmentWriter};
@@ -24,6 +24,9 @@ use crate::{ServerId, Zxid};
 
 /// The newest snapshot, and one to fall back on, are kept with all the log that they need.
 const KEPT_SNAPSHOTS: usize = 2;
+/// Purged segments that are kept to be written over. An fsync within a file takes about a third
+/// as long as one that extends it.
+const MAX_SPARE_SEGMENTS: usize = 8;
 
 /// Why a server cannot use its directories.
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +93,8 @@ pub struct Storage {
     lineage: u64,
     /// `None` while damaged files wait to be replaced.
     log: Option<Log>,
+    /// They have temporary names, so a restart removes them.
+    spares: Vec<String>,
     incoming: Option<Draft>,
 }
 
@@ -138,6 +143,7 @@ impl Storage {
             salts: fastrand::Rng::with_seed(seed),
             lineage: 0,
             log: None,
+            spares: Vec::new(),
             incoming: None,
         }
     }
@@ -162,8 +168,8 @@ impl Storage {
     }
 
     fn start_segment(&mut self, start: Zxid) -> io::Result<()> {
-        let segment =
-            SegmentWriter::create(&*self.directories.log, self.key(start), self.salts.u32(..))?;
+        let (key, salt) = (self.key(start), self.salts.u32(..));
+        let segment = SegmentWriter::create(&*self.directories.log, key, salt, self.spares.pop())?;
         self.log = Some(Log { segment, start, last: start });
         Ok(())
     }
@@ -210,16 +216,30 @@ impl Storage {
         self.purge()
     }
 
-    fn purge(&self) -> io::Result<()> {
+    fn purge(&mut self) -> io::Result<()> {
         let snapshots = self.own(FileKind::SNAPSHOT.keys(&self.directories.data.list()?));
         let oldest_snapshot =
             snapshots.iter().nth_back(KEPT_SNAPSHOTS - 1).copied().unwrap_or(self.key(Zxid(0)));
         let segments = self.own(FileKind::LOG.keys(&self.directories.log.list()?));
-        let oldest_segment =
-            segments.into_iter().rfind(|key| *key <= oldest_snapshot).unwrap_or(self.key(Zxid(0)));
-        self.remove_files(|kind, key| {
-            key < if kind == FileKind::LOG { oldest_segment } else { oldest_snapshot }
-        })
+        let oldest_segment = segments
+            .iter()
+            .copied()
+            .rfind(|key| *key <= oldest_snapshot)
+            .unwrap_or(self.key(Zxid(0)));
+        self.remove_files(|kind, key| kind == FileKind::SNAPSHOT && key < oldest_snapshot)?;
+        self.keep_as_spares(segments.into_iter().filter(|key| *key < oldest_segment))?;
+        self.remove_files(|kind, key| kind == FileKind::LOG && key < oldest_segment)
+    }
+
+    /// Rule: a segment has durably lost its name before it is written over.
+    fn keep_as_spares(&mut self, segments: impl Iterator<Item = FileKey>) -> io::Result<()> {
+        let (directory, known) = (&self.directories.log, self.spares.len());
+        for name in segments.take(MAX_SPARE_SEGMENTS - known).map(|key| FileKind::LOG.name(key)) {
+            let spare = format!("{name}{TEMPORARY_SUFFIX}");
+            directory.rename(&name, &spare)?;
+            self.spares.push(spare);
+        }
+        if self.spares.len() > known { directory.sync() } else { Ok(()) }
     }
 
     fn remove_files(&self, is_unwanted: impl Fn(FileKind, FileKey) -> bool) -> io::Result<()> {

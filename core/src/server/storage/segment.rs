@@ -5,6 +5,9 @@
 //! record without a body is a *seal*, written after an fsync returns: it proves that all before
 //! it was durable, which is how recovery tells damage from a torn tail.
 //!
+//! A file may be an older segment that is written over. Its old records had another salt, so
+//! none of them passes for a new one.
+//!
 //! This layout is the same in every version. The meta file tells which entries a log may hold.
 
 use std::io;
@@ -12,7 +15,7 @@ use std::io;
 use crc32c::{crc32c, crc32c_append};
 
 use super::disk::{Directory, File};
-use super::format::{FileKey, FileKind, Flaw, HEADER_BYTES};
+use super::format::{FileKey, FileKind, Flaw, HEADER_BYTES, TEMPORARY_SUFFIX};
 use crate::Version;
 
 const RECORD_HEADER_BYTES: usize = 12;
@@ -73,7 +76,7 @@ impl<'a> SegmentReader<'a> {
 
     /// Once the entries have run out: whether a partly written record follows them.
     pub fn is_torn(&self) -> bool {
-        self.content[self.offset..].iter().any(|byte| *byte != 0)
+        self.content[self.offset..].iter().take(RECORD_HEADER_BYTES).any(|byte| *byte != 0)
     }
 }
 
@@ -110,28 +113,26 @@ pub struct SegmentWriter {
 }
 
 impl SegmentWriter {
+    /// Writes over the file named `spare`, if there is one.
     pub fn create(
         directory: &(dyn Directory + 'static),
         key: FileKey,
         salt: u32,
+        spare: Option<String>,
     ) -> io::Result<Self> {
         let (name, salt_bytes) = (FileKind::LOG.name(key), salt.to_be_bytes());
-        directory.replace(
-            &name,
-            &[
-                &FileKind::LOG.header(Version::FIRST)[..],
-                &salt_bytes,
-                &crc32c(&salt_bytes).to_be_bytes(),
-            ]
-            .concat(),
-        )?;
-        Ok(Self {
-            file: directory.open(&name)?,
-            salt,
-            offset: FIRST_RECORD,
-            allocated: FIRST_RECORD,
-            unwritten: Vec::new(),
-        })
+        let draft = format!("{name}{TEMPORARY_SUFFIX}");
+        let file = match &spare {
+            Some(spare) => directory.open(spare)?,
+            None => directory.create(&draft)?,
+        };
+        let allocated = file.size()? as usize;
+        let mut writer = Self { file, salt, offset: 0, allocated, unwritten: Vec::new() };
+        let header = FileKind::LOG.header(Version::FIRST);
+        writer
+            .write_last(&[&header[..], &salt_bytes, &crc32c(&salt_bytes).to_be_bytes()].concat())?;
+        directory.publish(writer.file, &spare.unwrap_or(draft), &name)?;
+        Ok(Self { file: directory.open(&name)?, ..writer })
     }
 
     /// Goes on after the last entry that `reader` gave, durably dropping the rest.
@@ -176,9 +177,14 @@ impl SegmentWriter {
 
     fn sync_and_seal(&mut self) -> io::Result<()> {
         self.file.sync()?;
-        self.file
-            .write_at(self.offset as u64, &record_header(self.salt, self.offset, SEAL, &[]))?;
-        self.offset += RECORD_HEADER_BYTES;
-        Ok(())
+        self.write_last(&record_header(self.salt, self.offset, SEAL, &[]))
+    }
+
+    /// Zeros follow `bytes` where the file goes on, or old records would look like a torn one.
+    fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (start, end) = (self.offset, self.offset + bytes.len());
+        let zeros = &ZEROS[..self.allocated.saturating_sub(end).min(RECORD_HEADER_BYTES)];
+        self.offset = end;
+        self.file.write_at(start as u64, &[bytes, zeros].concat())
     }
 }
