@@ -91,7 +91,8 @@ impl Dev {
         let (mut hosts, mut members) = (Vec::new(), Vec::new());
         for (id, address) in (1..).map(ServerId).zip(self.addresses()) {
             let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-            let mut host = Host::bind(PortOptions::new(id, Security::new()), address, any_port)?;
+            // These servers share one machine, so none gets a pool.
+            let mut host = Host::bind(PortOptions::new(id, Security::new()), address, any_port, 0)?;
             let mut zookeeper = PortConfig::default();
             zookeeper.whitelist = Whitelist::of(["*"]);
             host.bind_zookeeper(zookeeper).await?;

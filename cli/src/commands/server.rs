@@ -30,7 +30,8 @@ impl Server {
         settings.learn_members().await?;
         let plan = settings.into_plan()?;
 
-        let mut host = Host::bind(plan.ports, plan.client_listen, plan.peer_listen)?;
+        let mut host =
+            Host::bind(plan.ports, plan.client_listen, plan.peer_listen, plan.pool_threads)?;
         let zookeeper = plan.zookeeper.is_some();
         if let Some(config) = plan.zookeeper {
             host.bind_zookeeper(config).await?;

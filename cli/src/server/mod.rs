@@ -7,6 +7,7 @@ mod metrics;
 mod room_warnings;
 pub mod settings;
 mod tcp;
+mod threads;
 pub mod values;
 mod zookeeper;
 
@@ -18,31 +19,35 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
-use tokio::runtime::{self, Handle};
-use tokio::sync::oneshot;
 use zabra_core::server::{Network, Server, ServerConfig, ServerHandle};
 use zabra_core::{Status, Zxid};
 use zabra_quic::server::{PortOptions, Ports};
 use zabra_zookeeper_compat::{Front, PortConfig};
 
 pub use self::tcp::listen;
+use self::threads::Threads;
 
-/// A server's thread and ports, before it has started.
+/// A server's threads and ports, before it has started.
 pub struct Host {
     ports: Ports,
     /// With the port of its AdminServer.
     zookeeper: Option<(Front, Option<TcpListener>)>,
-    thread: Thread,
+    threads: Threads,
 }
 
 impl Host {
-    pub fn bind(options: PortOptions, clients: SocketAddr, peers: SocketAddr) -> Result<Self> {
-        let thread = Thread::start().context("cannot start the server's thread")?;
-        let _on_its_runtime = thread.runtime.enter();
+    pub fn bind(
+        options: PortOptions,
+        clients: SocketAddr,
+        peers: SocketAddr,
+        pool_threads: usize,
+    ) -> Result<Self> {
+        let threads = Threads::start(pool_threads).context("cannot start the server's threads")?;
+        let _on_its_runtime = threads.network.enter();
         Ok(Self {
             ports: options.max_sockets(tcp::room()).bind(clients, peers)?,
             zookeeper: None,
-            thread,
+            threads,
         })
     }
 
@@ -54,7 +59,7 @@ impl Host {
             let warn = |error: &_| tracing::warn!("there is no AdminServer: {error}");
             commands = listen(address).await.inspect_err(warn).ok();
         }
-        let _on_its_runtime = self.thread.runtime.enter();
+        let _on_its_runtime = self.threads.network.enter();
         self.zookeeper = Some((Front::open(&self.ports, config)?, commands));
         Ok(())
     }
@@ -74,13 +79,14 @@ impl Host {
             peer_listener: self.ports.peer_listener(),
             client_listener: self.ports.client_listener(),
         };
-        let server = self.thread.runtime.spawn(Server::start(config.clone(), network)).await??;
+        let starting = Server::start_on(self.threads.replica.clone(), config.clone(), network);
+        let server = self.threads.network.spawn(starting).await??;
         if let Some((front, listener)) = self.zookeeper.take() {
             let (serving, commands) = front.start(server.handle(), config);
-            self.thread.runtime.spawn(serving);
+            self.threads.network.spawn(serving);
             listener.map(|listener| tokio::spawn(admin_server::serve(listener, commands)));
         }
-        self.thread.runtime.spawn(room_warnings::log(server.handle()));
+        self.threads.network.spawn(room_warnings::log(server.handle()));
         Ok(Running { server, host: self })
     }
 }
@@ -116,25 +122,6 @@ impl Running {
     pub async fn shutdown(self) {
         self.server.shutdown().await;
         self.host.ports.close().await;
-    }
-}
-
-/// A runtime of one thread, so that a server's tasks wake each other without a system call.
-/// It stops when this is dropped.
-struct Thread {
-    runtime: Handle,
-    _keep_running: oneshot::Sender<()>,
-}
-
-impl Thread {
-    fn start() -> std::io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let (keep_running, dropped) = oneshot::channel();
-        let thread = Self { runtime: runtime.handle().clone(), _keep_running: keep_running };
-        std::thread::Builder::new()
-            .name("server".into())
-            .spawn(move || runtime.block_on(dropped))?;
-        Ok(thread)
     }
 }
 

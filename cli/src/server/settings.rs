@@ -13,6 +13,7 @@ use zabra_quic::Route;
 use zabra_quic::server::PortOptions;
 use zabra_zookeeper_compat::PortConfig;
 
+use super::threads::{MAX_POOL, default_pool};
 use super::values::{Address, Member, Parsed, Size, Span};
 use super::zookeeper::{ZooKeeper, is_zoo_cfg, read_zoo_cfg};
 use crate::connection::{consent, security, switch};
@@ -65,6 +66,9 @@ pub struct Settings {
     /// Hand the kernel several datagrams at once [default: true]
     #[arg(long, env = "ZABRA_SEGMENTATION_OFFLOAD", value_name = "BOOL", value_parser = switch)]
     pub segmentation_offload: Option<bool>,
+    /// Threads for encryption and framing [default: the cores beyond two, up to 4]
+    #[arg(long, env = "ZABRA_POOL_THREADS", value_name = "COUNT")]
+    pub pool_threads: Option<usize>,
     #[command(flatten)]
     pub tls: Tls,
     #[command(flatten)]
@@ -168,6 +172,7 @@ pub struct Plan {
     pub ports: PortOptions,
     pub client_listen: SocketAddr,
     pub peer_listen: SocketAddr,
+    pub pool_threads: usize,
     pub admin_listen: Option<SocketAddr>,
     pub admin_tls: Option<zabra_http::Tls>,
     pub zookeeper: Option<PortConfig>,
@@ -227,6 +232,8 @@ impl Settings {
         self.storage.apply(&mut config);
         config.validate()?;
         check_limits(&config)?;
+        let pool_threads = self.pool_threads.unwrap_or_else(default_pool);
+        ensure!(pool_threads <= MAX_POOL, "`pool_threads` is {pool_threads}; give 0 to {MAX_POOL}");
 
         let admin_tls = match (self.admin_tls, &self.tls.cert, &self.tls.key) {
             (Some(true), Some(cert), Some(key)) => Some(zabra_http::Tls::load(cert, key)?),
@@ -259,6 +266,7 @@ impl Settings {
             client_listen,
             peer_listen: self.peer_listen.unwrap_or(own.peer_address).resolve()?,
             admin_listen: self.admin_listen.as_ref().map(Address::resolve).transpose()?,
+            pool_threads,
             admin_tls,
             zookeeper,
         })

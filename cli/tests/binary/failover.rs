@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -88,8 +89,16 @@ async fn count_items(client: &Client) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn pipelined_creates_take_effect_once_and_in_order_across_failovers() {
+    create_across_failovers(Ensemble::start_with(3, 0, "pool_threads = 0")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_they_do_when_a_pool_carries_the_connections() {
+    create_across_failovers(Ensemble::start_with(3, 0, "pool_threads = 3")).await;
+}
+
+async fn create_across_failovers(mut ensemble: Ensemble) {
     const ITEMS: usize = 10_000;
-    let mut ensemble = Ensemble::start(3);
     let client = ensemble.client().await;
     client.create("/items", "").await.unwrap();
     let mut replies = Vec::new();
@@ -129,6 +138,36 @@ async fn every_acknowledged_write_survives_the_death_of_all_servers() {
     ensemble.restart(1);
     ensemble.restart(2);
     assert!(count_items(&ensemble.client().await).await >= acknowledged.load(Ordering::SeqCst));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_file_that_is_written_over_gives_back_nothing_of_its_past() {
+    let mut ensemble =
+        Ensemble::start_with(1, 0, "[storage]\nsegment_bytes = '8KiB'\nsnapshot_bytes = '8KiB'");
+    let (client, directory) = (ensemble.client().await, ensemble.data_dir(1));
+    let newest_log = || {
+        let paths = fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path());
+        let is_log =
+            |path: &PathBuf| path.file_name().unwrap().to_string_lossy().starts_with("log-");
+        paths.filter(|path| is_log(path) && path.extension().is_none()).max().unwrap()
+    };
+    let holds = |word: &[u8]| fs::read(newest_log()).unwrap().windows(4).any(|bytes| bytes == word);
+    client.create("/value", "").await.unwrap();
+    // Each round's word is new, so a file that holds the third from last is an older one.
+    let mut words = Vec::new();
+    while !words.iter().rev().skip(3).any(|word: &String| holds(word.as_bytes())) {
+        assert!(words.len() < 1000, "no log file was used again");
+        words.push(format!("w{:03}", words.len()));
+        client.set("/value", words.last().unwrap().repeat(1100)).await.unwrap();
+    }
+    ensemble.kill(1);
+
+    ensemble.zabra(&["inspect"]).arg(&directory).ok();
+    ensemble.restart(1);
+    let node = ensemble.client().await.get("/value").await.unwrap();
+    assert_eq!(node.data, words.last().unwrap().repeat(1100));
+    assert_eq!(node.stat.version as usize, words.len());
+    assert!(!ensemble.process(1).stderr().contains("cut short"));
 }
 
 #[test]

@@ -31,6 +31,13 @@ fn a_flag_outranks_a_variable_which_outranks_the_file() {
 }
 
 #[test]
+fn a_pool_has_a_bound() {
+    let ensemble = Ensemble::configure(1, 0, "pool_threads = 65");
+    let error = ensemble.zabra(&["server", "--config", "server-1.toml"]).fails();
+    assert!(error.contains("`pool_threads` is 65; give 0 to 64"), "{error}");
+}
+
+#[test]
 fn an_empty_variable_turns_no_protection_off() {
     let ensemble = Ensemble::configure(1, 0, "[tls]\nrequire_client_cert = true");
     let mut server = ensemble.zabra(&["server", "--config", "server-1.toml"]);

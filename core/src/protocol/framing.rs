@@ -11,7 +11,7 @@ use crate::transport::{Reader, Writer};
 const LENGTH_BYTES: usize = 4;
 const MIN_READ_BYTES: usize = 2 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
-/// The most that a writer keeps between uses. A server has thousands.
+/// The most that a reader or writer usually keeps between uses. A server has thousands.
 const KEPT_BYTES: usize = 16 << 10;
 
 /// Appends `value` to `out` as one frame.
@@ -29,12 +29,19 @@ pub struct FrameReader {
     buffer: BytesMut,
     max_frame_bytes: usize,
     read_bytes: usize,
+    kept_bytes: usize,
 }
 
 impl FrameReader {
     /// Reads from `reader`, refusing frames over `max_frame_bytes`.
     pub fn new(reader: Reader, max_frame_bytes: usize) -> Self {
-        Self { reader, buffer: BytesMut::new(), max_frame_bytes, read_bytes: MIN_READ_BYTES }
+        let (read_bytes, kept_bytes) = (MIN_READ_BYTES, KEPT_BYTES);
+        Self { reader, buffer: BytesMut::new(), max_frame_bytes, read_bytes, kept_bytes }
+    }
+
+    /// Keeps its buffer after frames of up to this size. That suits a few busy streams.
+    pub fn keeping(self, kept_bytes: usize) -> Self {
+        Self { kept_bytes, ..self }
     }
 
     /// The next frame, if it has already arrived whole.
@@ -44,7 +51,7 @@ impl FrameReader {
         let value =
             T::from_cbor(body).map_err(|e| io::Error::new(io::ErrorKind::InvalidData, e))?;
         self.buffer.advance(LENGTH_BYTES + length);
-        if length > KEPT_BYTES && self.buffer.len() < KEPT_BYTES {
+        if length > self.kept_bytes && self.buffer.len() < self.kept_bytes {
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
         Ok(Some(value))
@@ -102,16 +109,26 @@ pub struct FrameWriter {
     writer: Writer,
     buffer: Vec<u8>,
     written: usize,
+    kept_bytes: usize,
 }
 
 impl FrameWriter {
     /// Writes to `writer`.
     pub fn new(writer: Writer) -> Self {
-        Self { writer, buffer: Vec::new(), written: 0 }
+        Self { writer, buffer: Vec::new(), written: 0, kept_bytes: KEPT_BYTES }
+    }
+
+    /// Keeps a buffer of up to this size. That suits a few busy streams.
+    pub fn keeping(self, kept_bytes: usize) -> Self {
+        Self { kept_bytes, ..self }
     }
 
     /// Queues one frame.
     pub fn push(&mut self, value: &impl Cbor) {
+        // A stream that never catches up must not keep all that it has sent.
+        if self.written > self.queued_bytes() {
+            self.buffer.drain(..std::mem::take(&mut self.written));
+        }
         put_frame(value, &mut self.buffer);
     }
 
@@ -130,7 +147,7 @@ impl FrameWriter {
         }
         self.written = 0;
         self.buffer.clear();
-        self.buffer.shrink_to(KEPT_BYTES);
+        self.buffer.shrink_to(self.kept_bytes);
         Ok(())
     }
 }

@@ -14,7 +14,5 @@ pub mod state;
 pub mod storage;
 
 pub use config::{ConfigError, Limits, MemberConfig, ServerConfig, StorageConfig, Timing};
-pub use replica::{Caller, Dialect, Halt, Survey};
-pub use runtime::{
-    Gone, LARGE_REQUEST_BYTES, Network, Responses, Server, ServerHandle, StartError, Submitter,
-};
+pub use replica::{Caller, Dialect, Halt, LARGE_REQUEST_BYTES, Survey};
+pub use runtime::{Gone, Network, Responses, Server, ServerHandle, StartError, Submitter};

@@ -77,7 +77,7 @@ pub fn log_records(mut bytes: &[u8]) -> bool {
 
 pub fn segment_of(records: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
     let directory = MemoryDirectory::default();
-    let mut segment = SegmentWriter::create(&directory, FIRST_SEGMENT, 7).unwrap();
+    let mut segment = SegmentWriter::create(&directory, FIRST_SEGMENT, 7, None).unwrap();
     for record in records {
         segment.append(record.as_ref());
         segment.sync(0).unwrap();

@@ -192,6 +192,8 @@ impl Lab {
                     ("ZABRA_SNAPSHOT_BYTES", "32768"),
                     ("ZABRA_HISTORY_BYTES", "16384"),
                 ]);
+                // Whatever the machine's cores, some servers have a pool and some have none.
+                server.env("ZABRA_POOL_THREADS", (id % 3).to_string());
                 server.envs(host.has_joined.then_some(("ZABRA_JOIN", &addresses)));
                 server.env("ZABRA_PEER_TRANSPORT", self.route.to_string());
                 host.server = Some(Process(server.stdout(log.try_clone()?).stderr(log).spawn()?));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::task::unconstrained;
 use zabra_core::client::Pending;
 use zabra_core::{Client, Created, Node, Stat};
 
@@ -66,7 +67,8 @@ async fn drive_all(
 ) -> Result<Recorder> {
     let drivers =
         (0..setting.sessions.len()).map(|index| drive(setting, workload, index, &recorder));
-    drivers.collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+    // All sessions share one task, whose budget would otherwise end in the middle of a batch.
+    unconstrained(drivers.collect::<FuturesUnordered<_>>().try_collect::<()>()).await?;
     Ok(recorder.into_inner())
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::Zxid;
 use crate::server::state::entry::Entry;
+
+const ARENA_BYTES: usize = 64 << 10;
 
 /// Counts entries from the start of this process, so it is stable while the front is trimmed.
 pub type Position = u64;
@@ -19,6 +21,7 @@ pub struct History {
     bytes: usize,
     /// The last entries of `encoded`, decoded.
     unapplied: VecDeque<Entry>,
+    arena: BytesMut,
 }
 
 impl History {
@@ -41,6 +44,15 @@ impl History {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Copies an encoded entry beside those before it, so that it needs no allocation of its own.
+    pub fn pack(&mut self, encoded: &[u8]) -> Bytes {
+        if self.arena.capacity() < encoded.len() {
+            self.arena = BytesMut::with_capacity(ARENA_BYTES.max(encoded.len()));
+        }
+        self.arena.extend_from_slice(encoded);
+        self.arena.split().freeze()
     }
 
     /// Adds an entry, unless it fails to follow the last. Rule: a log never has a gap.

@@ -21,8 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clients::{
-    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, PARTING_TIME, Survey,
-    charge,
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, Dialect, LARGE_REQUEST_BYTES,
+    PARTING_TIME, Survey, charge, weight_of_writes,
 };
 pub use contacts::Contacts;
 use election::Election;
@@ -213,7 +213,7 @@ impl Replica {
         self.local.clients.is_saturated()
     }
 
-    /// Whether it has put off heavy reads, to let other work in first.
+    /// Whether it has put off heavy reads, or what they held up, to let other work in first.
     pub fn is_behind(&self) -> bool {
         self.local.clients.is_behind()
     }

@@ -11,7 +11,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::server::storage::snapshot_file::SnapshotTask;
 use crate::server::storage::{Job, Storage};
 
-/// A snapshot rests this many times as long as it works, to leave the disk and a core to writes.
+/// While the log is being written, a snapshot rests this many times as long as it works, to leave
+/// the disk and a core to it.
 const SNAPSHOT_REST_RATIO: u32 = 3;
 
 pub enum DiskEvent {
@@ -34,7 +35,7 @@ impl DiskThread {
     pub fn start(storage: Storage, events: UnboundedSender<DiskEvent>) -> io::Result<Self> {
         let (jobs, inbox) = mpsc::channel();
         let is_stopping = Arc::new(AtomicBool::new(false));
-        let worker = Worker { events, is_stopping: is_stopping.clone() };
+        let worker = Worker { events, is_stopping: is_stopping.clone(), has_logged: false.into() };
         let thread = thread::Builder::new().name("zabra-log".to_owned()).spawn(move || {
             if let Err(error) = thread::scope(|scope| worker.write_log(scope, storage, &inbox)) {
                 let _ = worker.events.send(DiskEvent::Failed(error));
@@ -60,6 +61,8 @@ impl Drop for DiskThread {
 struct Worker {
     events: UnboundedSender<DiskEvent>,
     is_stopping: Arc<AtomicBool>,
+    /// Since a snapshot's last rest began.
+    has_logged: AtomicBool,
 }
 
 impl Worker {
@@ -76,6 +79,7 @@ impl Worker {
             jobs.extend(inbox.try_iter().flatten());
             let count = jobs.len();
             let began = jobs.iter().any(|job| matches!(job, Job::Append { .. })).then(Instant::now);
+            self.has_logged.store(true, Ordering::Relaxed);
             let snapshots = storage.perform(jobs)?;
             let _ = self.events.send(DiskEvent::Done(count, began.map(|began| began.elapsed())));
             for task in snapshots {
@@ -93,7 +97,9 @@ impl Worker {
     fn write_snapshot(&self, task: SnapshotTask) {
         let mut resumed = Instant::now();
         let written = task.run(|| {
-            thread::sleep(resumed.elapsed() * SNAPSHOT_REST_RATIO);
+            if self.has_logged.swap(false, Ordering::Relaxed) {
+                thread::sleep(resumed.elapsed() * SNAPSHOT_REST_RATIO);
+            }
             resumed = Instant::now();
             if self.is_stopping.load(Ordering::Relaxed) {
                 Err(io::ErrorKind::Interrupted.into())

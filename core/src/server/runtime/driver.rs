@@ -23,6 +23,10 @@ use crate::server::replica::{
 
 /// The most inputs of one kind taken in a turn, so that heartbeats get their turn under load.
 const BATCH: usize = 256;
+/// A turn that begins this late shows that the process did not run.
+const STALL: Duration = Duration::from_millis(150);
+/// How long the links then get to read, on whichever thread they are.
+const CATCHING_UP: Duration = Duration::from_millis(5);
 
 pub enum Event {
     Linked(Box<Greeted>),
@@ -90,8 +94,11 @@ impl Driver {
                 Some(first) = disk.recv() => disk_event = Some(first),
                 Some(first) = events.recv() => event = Some(first),
                 Some(first) = clients.recv(), if !self.replica.is_saturated() => client_event = Some(first),
-                // After a stall, what arrived meanwhile must be read before anyone is called silent.
                 () = &mut timer => tokio::task::yield_now().await,
+            }
+            // After a stall, what arrived meanwhile must be read before anyone is called silent.
+            if timer.deadline().elapsed() > STALL {
+                tokio::time::sleep(CATCHING_UP).await;
             }
             let now = now(self.origin);
             for event in disk_event.into_iter().chain(std::iter::from_fn(|| disk.try_recv().ok())) {
@@ -122,7 +129,7 @@ impl Driver {
             self.peers.flush();
             self.turns.record(micros(self.origin.elapsed().saturating_sub(now.elapsed)), 1);
             let deadline = self.origin + self.replica.deadline();
-            if timer.is_elapsed() || deadline < timer.deadline() {
+            if timer.deadline() <= self.origin + now.elapsed || deadline < timer.deadline() {
                 timer.as_mut().reset(deadline);
             }
             let (_, ended) = self.replica.write_totals();
@@ -178,7 +185,7 @@ impl Driver {
     /// A receiver that has gone reports that by an event of its own, so failed sends are ignored.
     fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Send { to, message } => self.peers.send(to, &message),
+            Effect::Send { to, message } => self.peers.send(to, message),
             Effect::Contacts(contacts) => self.peers.set_contacts(*contacts),
             Effect::Disk(jobs) => drop(self.disk.send(jobs)),
             Effect::Deliver(id, delivery) => {

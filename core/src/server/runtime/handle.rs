@@ -8,12 +8,13 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::allowance::Permit;
 use super::driver::{ClientEvent, Enclosure, Event, WayBack};
-use super::intake::{Intake, LARGE_REQUEST_BYTES, Window};
+use super::intake::{Intake, Window};
 use super::timeshare::Timeshare;
 use crate::protocol::{Farewell, Hello, MAX_BYTES_IN_FLIGHT, Request, Response, Welcome};
 use crate::server::metrics::Metrics;
 use crate::server::replica::{
-    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, PARTING_TIME, Survey, charge,
+    Caller, ClientInput, ConnectionId, DRAINED_BYTES, Delivery, LARGE_REQUEST_BYTES, PARTING_TIME,
+    Survey, charge, weight_of_writes,
 };
 use crate::{Identity, Status};
 
@@ -179,8 +180,7 @@ impl Submitter {
 
     async fn submit_batch(&self, requests: Vec<Request>, charge: usize) -> Result<(), Gone> {
         self.window.take(charge).await?;
-        let writes = requests.iter().filter(|it| matches!(it, Request::Write { .. }));
-        let (bytes, mut permit) = (writes.map(Request::weight).sum(), None);
+        let (bytes, mut permit) = (weight_of_writes(&requests), None);
         if bytes > LARGE_REQUEST_BYTES {
             permit = Some(Enclosure::Permit(self.window.intake.replicate(bytes).await));
         }

@@ -20,8 +20,6 @@ const WINDOW: usize = 2 * MAX_BYTES_IN_FLIGHT + (256 << 10);
 const CROWDED_CHARGE: usize = 64 << 20;
 /// A crowded server reads only from connections that have no more than this unanswered.
 const CROWDED_WINDOW: usize = 8 << 10;
-/// A frame, or a batch of writes, is large past this.
-pub const LARGE_REQUEST_BYTES: usize = 32 << 10;
 /// The large frames that may be held in memory on their way in.
 const ARRIVING_BYTES: usize = 48 << 20;
 /// The large writes that may be on their way through the log. A small one waits behind no more.

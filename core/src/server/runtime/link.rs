@@ -2,29 +2,27 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::driver::Event;
 use super::greeting::Greeted;
 use super::peers::LinkId;
-use crate::protocol::framing::{FrameReader, put_frame};
+use crate::protocol::framing::{FrameReader, FrameWriter};
 use crate::server::ServerConfig;
 use crate::server::replica::message::Message;
 use crate::transport::{Connection, Writer};
 
 /// A peer that leaves this much unread loses its link, and catches up afresh.
 const MAX_QUEUED_BYTES: usize = 128 << 20;
+/// A stream's buffers stay, warm in the cache, while its frames are no larger than this.
+const KEPT_BYTES: usize = 512 << 10;
 
-/// Encoded frames on their way to one stream.
-pub struct Outgoing {
-    pub frames: mpsc::UnboundedReceiver<Vec<u8>>,
-    pub queued: Arc<AtomicUsize>,
-}
+/// Each turn's messages for one stream. They are taken at once, whether or not the peer reads.
+pub type Outgoing = mpsc::UnboundedReceiver<Vec<Message>>;
 
 impl Greeted {
     /// Carries messages until the link fails, and reports that.
@@ -56,11 +54,12 @@ impl Greeted {
 }
 
 async fn read(
-    mut reader: FrameReader,
+    reader: FrameReader,
     id: LinkId,
     events: &mpsc::Sender<Event>,
     has_heard: &AtomicBool,
 ) -> io::Result<()> {
+    let mut reader = reader.keeping(KEPT_BYTES);
     loop {
         let mut messages: Vec<Message> = vec![reader.next().await?];
         while let Some(message) = reader.buffered()? {
@@ -75,26 +74,24 @@ async fn read(
 }
 
 async fn write(
-    mut writer: Writer,
+    writer: Writer,
     mut outgoing: Outgoing,
     keep_alive: Option<Duration>,
 ) -> io::Result<()> {
-    let mut alive = Vec::new();
-    put_frame(&Message::Alive, &mut alive);
-    let mut ticks = keep_alive.map(ticker);
-    loop {
+    let (mut writer, mut ticks) =
+        (FrameWriter::new(writer).keeping(KEPT_BYTES), keep_alive.map(ticker));
+    while writer.queued_bytes() <= MAX_QUEUED_BYTES {
         tokio::select! {
             biased;
-            frames = outgoing.frames.recv() => {
-                let Some(frames) = frames else { return Ok(()) };
-                writer.write_all(&frames).await?;
-                if outgoing.queued.fetch_sub(frames.len(), Ordering::Relaxed) > MAX_QUEUED_BYTES {
-                    return Err(io::Error::other("it reads too slowly"));
-                }
-            }
-            Some(_) = async { Some(ticks.as_mut()?.tick().await) } => writer.write_all(&alive).await?,
+            flushed = writer.flush(), if writer.queued_bytes() > 0 => flushed?,
+            messages = outgoing.recv() => match messages {
+                Some(messages) => messages.iter().for_each(|message| writer.push(message)),
+                None => return Ok(()),
+            },
+            Some(_) = async { Some(ticks.as_mut()?.tick().await) } => writer.push(&Message::Alive),
         }
     }
+    Err(io::Error::other("it reads too slowly"))
 }
 
 /// Fails when the peer's port has closed, or nothing has come for `max_silence`.

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use driver::{Driver, Event};
 pub use handle::{Gone, Responses, ServerHandle, Submitter};
-pub use intake::LARGE_REQUEST_BYTES;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -64,6 +64,15 @@ impl Server {
     /// # Errors
     /// The settings contradict each other, or the directories are in use, foreign or damaged.
     pub async fn start(config: ServerConfig, network: Network) -> Result<Self, StartError> {
+        Self::start_on(Handle::current(), config, network).await
+    }
+
+    /// As [`start`](Self::start), with the replica on `runtime`. The connections stay on the caller's.
+    pub async fn start_on(
+        runtime: Handle,
+        config: ServerConfig,
+        network: Network,
+    ) -> Result<Self, StartError> {
         config.validate()?;
         let config = Arc::new(config);
         let (storage, recovered) = tokio::task::spawn_blocking({
@@ -111,9 +120,10 @@ impl Server {
             config.limits.max_connections,
         ));
         let driver = Driver::new(replica, origin, disk.jobs(), peers);
-        tasks.spawn(async move {
+        let driving = async move {
             halted.send_replace(Some(driver.run(event_inbox, disk_inbox, client_inbox).await));
-        });
+        };
+        tasks.spawn_on(driving, &runtime);
         Ok(Self { handle, halt, tasks, _disk: disk })
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{LARGE_REQUEST_BYTES, Responses, ServerHandle, Submitter};
+use super::{Responses, ServerHandle, Submitter};
 use crate::protocol::framing::{FrameReader, FrameWriter};
 use crate::protocol::{Farewell, Hello, MAX_REQUEST_FRAME_BYTES, Request, Response};
-use crate::server::{Caller, Dialect};
+use crate::server::{Caller, Dialect, LARGE_REQUEST_BYTES};
 use crate::transport::{Connection, Handshake, Listener};
 
 /// How long a client has to finish its handshake and say hello.

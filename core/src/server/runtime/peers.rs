@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
@@ -14,7 +14,6 @@ use super::driver::Event;
 use super::greeting::{Greeted, greet};
 use super::link::Outgoing;
 use crate::ServerId;
-use crate::protocol::framing::put_frame;
 use crate::server::ServerConfig;
 use crate::server::replica::Contacts;
 use crate::server::replica::message::Message;
@@ -49,10 +48,9 @@ impl Drop for Link {
 }
 
 struct LaneSender {
-    /// This turn's frames, which go out in one write.
-    unsent: Vec<u8>,
-    frames: mpsc::UnboundedSender<Vec<u8>>,
-    queued: Arc<AtomicUsize>,
+    /// This turn's messages, which go out in one write.
+    unsent: Vec<Message>,
+    link: mpsc::UnboundedSender<Vec<Message>>,
 }
 
 /// Dials one peer whenever there is no link to it.
@@ -69,6 +67,8 @@ impl Drop for Dialer {
 }
 
 pub struct Peers {
+    /// Where links are dialled and carried. The replica may run elsewhere.
+    runtime: Handle,
     greeter: Greeter,
     transport: Arc<dyn Transport>,
     contacts: watch::Sender<Arc<Contacts>>,
@@ -91,7 +91,15 @@ impl Peers {
         let greeter = Greeter { config, run, contacts: contacts.subscribe(), events };
         tasks.spawn(greeter.clone().accept(listener));
         let (links, dialers) = Default::default();
-        Self { greeter, transport, contacts, links, dialers, last_serial: 0 }
+        Self {
+            runtime: Handle::current(),
+            greeter,
+            transport,
+            contacts,
+            links,
+            dialers,
+            last_serial: 0,
+        }
     }
 
     /// Dials these peers from now on, and no others.
@@ -103,7 +111,7 @@ impl Peers {
             self.dialers.entry(id).or_insert_with(|| {
                 let (is_linked, flag) = watch::channel(self.links.contains_key(&id));
                 let (greeter, transport) = (self.greeter.clone(), self.transport.clone());
-                let task = tokio::spawn(greeter.dial(transport, id, addresses.clone(), flag));
+                let task = self.runtime.spawn(greeter.dial(transport, id, addresses.clone(), flag));
                 Dialer { addresses: addresses.clone(), is_linked, task: task.abort_handle() }
             });
         }
@@ -120,8 +128,10 @@ impl Peers {
         let id = LinkId { peer, serial: self.last_serial };
         let [(control, control_out), (data, data_out)] = [lane(), lane()];
         let Greeter { config, events, .. } = self.greeter.clone();
-        let task =
-            tokio::spawn(greeted.carry(id, config, [control_out, data_out], events)).abort_handle();
+        let task = self
+            .runtime
+            .spawn(greeted.carry(id, config, [control_out, data_out], events))
+            .abort_handle();
         self.links.insert(peer, Link { id, run, dialer, lanes: [control, data], task });
         self.tell_dialer(peer, true);
         true
@@ -142,9 +152,9 @@ impl Peers {
         }
     }
 
-    pub fn send(&mut self, to: ServerId, message: &Message) {
+    pub fn send(&mut self, to: ServerId, message: Message) {
         if let Some(link) = self.links.get_mut(&to) {
-            put_frame(message, &mut link.lanes[message.lane() as usize].unsent);
+            link.lanes[message.lane() as usize].unsent.push(message);
         }
     }
 
@@ -155,19 +165,15 @@ impl Peers {
             .flat_map(|link| &mut link.lanes)
             .filter(|lane| !lane.unsent.is_empty())
         {
-            lane.queued.fetch_add(lane.unsent.len(), Ordering::Relaxed);
             // A link whose task has ended is about to be reported down.
-            let _ = lane.frames.send(std::mem::take(&mut lane.unsent));
+            let _ = lane.link.send(std::mem::take(&mut lane.unsent));
         }
     }
 }
 
 fn lane() -> (LaneSender, Outgoing) {
-    let ((sender, frames), queued) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
-    (
-        LaneSender { unsent: Vec::new(), frames: sender, queued: queued.clone() },
-        Outgoing { frames, queued },
-    )
+    let (link, outgoing) = mpsc::unbounded_channel();
+    (LaneSender { unsent: Vec::new(), link }, outgoing)
 }
 
 #[derive(Clone)]

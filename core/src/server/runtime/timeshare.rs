@@ -1,4 +1,4 @@
-//! Shares the server's thread between its clients' connections and everything else.
+//! Shares the threads that carry a server's clients with its links to peers, and its replica.
 //!
 //! The scheduler runs every ready task once before it returns to any. Thousands of connections
 //! that are ready together, to be read or to be closed, would hold up the heartbeats.

@@ -137,7 +137,7 @@ impl<'a> Editor<'a> {
                     return Err(Code::Full);
                 }
                 let from = node.value().len();
-                self.set(slot, data);
+                self.set(slot, path, data);
                 self.note_edit(slot, Edit::Resized { from });
                 Ok(Outcome::Set(self.tree.at(slot).stat()))
             }
@@ -147,7 +147,7 @@ impl<'a> Editor<'a> {
             Change::Check { path, condition } => {
                 self.assert(author, &path, condition).map(|()| Outcome::Checked)
             }
-            Change::Add { path, amount } => self.add(author, &path, amount).map(Outcome::Added),
+            Change::Add { path, amount } => self.add(author, path, amount).map(Outcome::Added),
             Change::SetAcl { path, acl, condition } => self.set_acl(author, &path, &acl, condition),
             Change::Fail { code } => Err(code),
         }
@@ -284,8 +284,8 @@ impl<'a> Editor<'a> {
         check(condition, node, node.version)
     }
 
-    fn add(&mut self, author: &Author<'_>, path: &str, amount: i64) -> Result<i64, Code> {
-        let slot = self.open(author, path, Permissions::WRITE)?;
+    fn add(&mut self, author: &Author<'_>, path: String, amount: i64) -> Result<i64, Code> {
+        let slot = self.open(author, &path, Permissions::WRITE)?;
         let node = self.tree.at(slot);
         author.rights().require(Permissions::READ, node.acl())?;
         let value = match node.value() {
@@ -294,7 +294,7 @@ impl<'a> Editor<'a> {
         };
         let sum = value.checked_add(amount).ok_or(Code::BadCounter)?;
         // No limit refuses a counter its eight bytes.
-        self.set(slot, Some(Bytes::copy_from_slice(&sum.to_be_bytes())));
+        self.set(slot, path, Some(Bytes::copy_from_slice(&sum.to_be_bytes())));
         Ok(sum)
     }
 
@@ -328,14 +328,16 @@ impl<'a> Editor<'a> {
         author.rights().require(right, self.tree.at(slot).acl()).map(|()| slot)
     }
 
-    /// Sets a node's value without any check.
-    pub fn set(&mut self, slot: Slot, data: Option<Bytes>) {
+    /// Sets a node's value without any check. Its event takes over `path`, to save a copy.
+    pub fn set(&mut self, slot: Slot, path: String, data: Option<Bytes>) {
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
         self.tree.modify(slot, |node| {
             (node.data, node.mzxid, node.mtime) = (data.into(), self.zxid, self.time_ms);
             node.version = node.version.wrapping_add(1);
         });
-        self.note_event(EventKind::Changed, slot);
+        let (path, acl) =
+            (CompactString::from_string_buffer(path), self.tree.at(slot).acl().clone());
+        self.node_events.push(NodeEvent { kind: EventKind::Changed, path, acl });
     }
 
     fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Counters)) {
@@ -346,11 +348,7 @@ impl<'a> Editor<'a> {
             counters.pzxid = self.zxid;
             count(counters);
         });
-        self.note_event(EventKind::ChildrenChanged, parent);
-    }
-
-    fn note_event(&mut self, kind: EventKind, slot: Slot) {
-        self.node_events.push(NodeEvent::of(self.tree.at(slot), kind));
+        self.node_events.push(NodeEvent::of(self.tree.at(parent), EventKind::ChildrenChanged));
     }
 
     fn note_edit(&mut self, slot: Slot, edit: Edit) {

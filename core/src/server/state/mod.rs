@@ -4,6 +4,7 @@ pub mod access;
 mod changes;
 pub mod entry;
 pub mod members;
+mod path_index;
 mod quotas;
 mod room;
 pub mod session;
@@ -153,8 +154,11 @@ impl State {
         let text =
             if lines.is_empty() { lines } else { format!("{lines}version={:x}", self.zxid.0) };
         if self.tree.at(slot).value() != text.as_bytes() {
-            Editor::new(&mut self.tree, node_events, self.zxid, time_ms)
-                .set(slot, Some(text.into()));
+            Editor::new(&mut self.tree, node_events, self.zxid, time_ms).set(
+                slot,
+                CONFIG_NODE.to_owned(),
+                Some(text.into()),
+            );
         }
     }
 

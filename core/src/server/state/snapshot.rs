@@ -189,20 +189,18 @@ impl Decoder {
                 let session = Session::decode(&mut items)?;
                 state.sessions.insert(session.id, Arc::new(session));
             } else {
-                let node = Znode::decode(&mut items)?;
-                if state.tree.find(&node.path).is_some() {
-                    return Err(Malformed("each path once").into());
-                }
-                state.tree.insert(node);
+                state.tree.load(Znode::decode(&mut items)?);
             }
         }
         if state.tree.node_count() < head.nodes {
             return Ok(None);
         }
+        if !state.tree.end_load() {
+            return Err(Malformed("each path once").into());
+        }
         if state.digest() != head.digest || state.tree.find("/").is_none() {
             return Err(Flaw::damaged("its content does not match its digest"));
         }
-        state.tree.recount();
         Ok(self.0.take().map(|(_, state)| state))
     }
 }

@@ -1,13 +1,13 @@
 //! The nodes and their indexes. The rules for changing them are in `changes`.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use compact_str::CompactString;
-use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
+use hashbrown::{HashMap, HashSet};
 
 use super::access::{StoredAcl, store};
+use super::path_index::PathIndex;
 use super::quotas::Quotas;
 use super::siblings::Siblings;
 use super::slab::{Block, Slab, Slot};
@@ -26,16 +26,12 @@ pub const BUILT_IN: [(&str, u64); 4] = [
     ("/zookeeper/quota", u64::MAX),
 ];
 
-/// The path index is split, so that growing one part never stalls the server for long.
-const INDEX_SHARDS: usize = 64;
-
 /// What a node is taken to cost beyond its path and value.
 pub const NODE_OVERHEAD_BYTES: u64 = 160;
 
 pub struct Tree {
     nodes: Slab,
-    hasher: DefaultHashBuilder,
-    by_path: Vec<HashTable<(u32, Slot)>>,
+    by_path: PathIndex,
     /// By the parent's path, then in creation order.
     children: HashMap<CompactString, Siblings>,
     ephemerals: BTreeSet<(SessionId, Zxid, Slot)>,
@@ -47,12 +43,11 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// A tree without even a root, to load nodes into. Call [`recount`](Self::recount) after.
+    /// A tree without even a root, to [`load`](Self::load) nodes into.
     pub fn bare() -> Self {
         Self {
             nodes: Slab::default(),
-            hasher: DefaultHashBuilder::default(),
-            by_path: vec![HashTable::new(); INDEX_SHARDS],
+            by_path: PathIndex::default(),
             children: HashMap::new(),
             ephemerals: BTreeSet::new(),
             reapable: BTreeSet::new(),
@@ -120,10 +115,7 @@ impl Tree {
     }
 
     pub fn find(&self, path: &str) -> Option<Slot> {
-        let (shard, hash) = self.hash(path);
-        let is_it =
-            |&(other, slot): &(u32, Slot)| other == hash && *self.nodes.get(slot).path == *path;
-        self.by_path[shard].find(widen(hash), is_it).map(|&(_, slot)| slot)
+        self.by_path.find(&self.nodes, path)
     }
 
     pub fn get(&self, path: &str) -> Option<&Znode> {
@@ -193,15 +185,33 @@ impl Tree {
     }
 
     /// Adds a node whose path is not yet in the tree. Its parent's counters are the caller's.
-    pub fn insert(&mut self, mut node: Znode) -> Slot {
+    pub fn insert(&mut self, node: Znode) -> Slot {
+        self.add(node, PathIndex::insert)
+    }
+
+    /// Adds a node of a snapshot. None is found by its path until [`end_load`](Self::end_load).
+    pub fn load(&mut self, node: Znode) {
+        self.add(node, PathIndex::defer);
+    }
+
+    /// Returns whether each path came once. If not, the tree must be dropped.
+    #[must_use]
+    pub fn end_load(&mut self) -> bool {
+        let is_whole = self.by_path.settle(&self.nodes);
+        if is_whole {
+            self.recount();
+        }
+        is_whole
+    }
+
+    fn add(&mut self, mut node: Znode, index: impl FnOnce(&mut PathIndex, &str, Slot)) -> Slot {
         node.set_acl(self.intern(node.acl().clone()));
         self.digest =
             self.digest.wrapping_add(node.content_digest()).wrapping_add(node.counters_digest());
         self.data_bytes += (node.path.len() + node.value().len()) as u64;
-        let (shard, hash) = self.hash(&node.path);
         let slot = self.nodes.insert(node);
         let node = self.nodes.get(slot);
-        self.by_path[shard].insert_unique(widen(hash), (hash, slot), |&(hash, _)| widen(hash));
+        index(&mut self.by_path, &node.path, slot);
         if let Some(parent) = path::parent(&node.path) {
             self.children.entry_ref(parent).or_default().insert(&self.nodes, slot);
         }
@@ -217,11 +227,7 @@ impl Tree {
         self.digest =
             self.digest.wrapping_sub(node.content_digest()).wrapping_sub(node.counters_digest());
         self.data_bytes -= (node.path.len() + node.value().len()) as u64;
-        let (shard, hash) = self.hash(&node.path);
-        if let Ok(entry) = self.by_path[shard].find_entry(widen(hash), |&(_, other)| other == slot)
-        {
-            entry.remove();
-        }
+        self.by_path.remove(&node.path, slot);
         if let Some(parent) = path::parent(&node.path)
             && let Some(siblings) = self.children.get_mut(parent)
         {
@@ -318,14 +324,4 @@ impl Tree {
         }
         self.reapable.extend(new.map(|new| (new, slot)));
     }
-
-    fn hash(&self, path: &str) -> (usize, u32) {
-        let hash = self.hasher.hash_one(path);
-        ((hash >> 32) as usize % INDEX_SHARDS, hash as u32)
-    }
-}
-
-/// The table picks a bucket by a hash's low bits and filters by its high ones.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }

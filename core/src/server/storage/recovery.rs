@@ -3,8 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use bytes::Bytes;
-
 use super::disk::{Directories, Directory};
 use super::format::{FileKey, FileKind, Flaw, TEMPORARY_SUFFIX};
 use super::meta::{META_FILE, Meta};
@@ -317,7 +315,8 @@ impl Recovered {
             }
             let entry = Entry::from_cbor(encoded)?;
             let committed = entry.committed;
-            if !self.history.push(entry, Bytes::copy_from_slice(encoded)) {
+            let packed = self.history.pack(encoded);
+            if !self.history.push(entry, packed) {
                 return Err(Flaw::Damaged(format!(
                     "entry {last} does not follow {}",
                     self.history.last()

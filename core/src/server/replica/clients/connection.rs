@@ -13,7 +13,7 @@ use crate::protocol::{
     Heard, MAX_BYTES_IN_FLIGHT, Part, Password, Query, Reply, Report, Request, Response,
 };
 use crate::server::state::access::Credentials;
-use crate::server::state::entry::{Attach, Write};
+use crate::server::state::entry::Attach;
 use crate::{Node, Page, SessionId, Zxid};
 
 /// A request counts as at least this many bytes, so one window bounds both count and size.
@@ -118,8 +118,12 @@ pub enum Work {
         after: u64,
     },
     ReadMany(Vec<Query>),
-    /// Its entry is on its way through the log. The next leader may need it again.
-    Write(Box<Write>),
+    /// Its entry is on its way through the log. The next leader may need it again, and a copy
+    /// costs least when it is encoded.
+    Write {
+        encoded: Vec<u8>,
+        weight: usize,
+    },
     Close,
     /// It waits for the leader's answer.
     Order,
@@ -152,6 +156,7 @@ pub struct Connection {
     pub backup: Option<(Box<dyn Iterator<Item = Bytes> + Send>, u64)>,
     pub is_active: bool,
     pub is_in_line: bool,
+    pub awaits_release: bool,
     /// How much of its backlog counts against the whole server.
     pub shared_bytes: usize,
     /// When it last took something, or had little to take.
@@ -178,6 +183,7 @@ impl Connection {
             backup: None,
             is_active: false,
             is_in_line: false,
+            awaits_release: false,
             shared_bytes: 0,
             drained_at: Duration::ZERO,
             backlog: 0,

@@ -123,7 +123,7 @@ impl Clients {
 /// log they could wait no longer, whatever the load.
 pub fn holds_up_writes(state: &State, load: &Load, connection: &Connection) -> bool {
     let works = connection.queue.iter().rev().map(|queued| &queued.work);
-    let mut reads = works.take_while(|work| !matches!(work, Work::Write(_)));
+    let mut reads = works.take_while(|work| !matches!(work, Work::Write { .. }));
     reads.any(|work| connection.is_backed_up(load) || is_heavy(state, work))
 }
 

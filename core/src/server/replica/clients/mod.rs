@@ -1,6 +1,7 @@
 //! This server's clients: their connections, their place in the order of writes, their watches.
 
 mod connection;
+mod held;
 mod load;
 mod meter;
 mod notify;
@@ -19,6 +20,8 @@ use std::time::Duration;
 pub use connection::{Caller, ClientInput, ConnectionId, Delivery, Dialect, Sender, charge};
 use connection::{Connection, Phase, Queued, Work};
 use hashbrown::HashMap;
+use held::Releases;
+pub use held::{LARGE_REQUEST_BYTES, weight_of_writes};
 use load::Load;
 pub use load::{DRAINED_BYTES, PARTING_TIME};
 use meter::Meter;
@@ -67,6 +70,7 @@ pub struct Clients {
     /// When to look again for clients that have waited too long.
     next_review: Duration,
     load: Load,
+    releases: Releases,
     /// Never iterated in hash order, which would make runs differ.
     connections: HashMap<ConnectionId, Connection>,
     by_session: HashMap<SessionId, ConnectionId>,
@@ -108,6 +112,7 @@ impl Clients {
             zookeeper_sessions: 0,
             next_review: Duration::ZERO,
             load: Load::default(),
+            releases: Releases::default(),
             connections: HashMap::new(),
             by_session: HashMap::new(),
             departed: HashMap::new(),
@@ -147,9 +152,9 @@ impl Clients {
         self.watches.count()
     }
 
-    /// Whether heavy reads wait only for another turn.
+    /// Whether heavy reads, or what was held behind them, wait only for another turn.
     pub fn is_behind(&self) -> bool {
-        self.is_serving && self.load.is_behind()
+        self.is_serving && (self.load.is_behind() || self.releases.are_late)
     }
 
     /// The weight of all the writes taken so far, and of those among them that have ended.
@@ -255,7 +260,7 @@ impl Clients {
             // A close may be an expiry, or from an earlier connection, and then proves nothing.
             _ => false,
         };
-        if !matches!(connection.queue.front(), Some(Queued { work: Work::Write(_), .. })) {
+        if !matches!(connection.queue.front(), Some(Queued { work: Work::Write { .. }, .. })) {
             self.answer_reads(state, id, is_its_own);
         }
     }
@@ -312,7 +317,9 @@ impl Clients {
             self.end_long_waits();
             self.free_memory();
         }
+        self.releases.are_late = false;
         self.move_line(state);
+        self.release_next(state);
         for id in self.marked.drain(..) {
             if let Some(connection) = self
                 .connections
@@ -447,8 +454,8 @@ impl Clients {
         self.watches.remove_all(id);
         self.load.part(connection.shared_bytes, self.now);
         for Queued { work, .. } in &connection.queue {
-            if let Work::Write(write) = work {
-                self.weight_in_flight -= write.weight();
+            if let Work::Write { weight, .. } = work {
+                self.weight_in_flight -= weight;
             }
         }
         Some(connection)

@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::connection::{Connection, ConnectionId, Dialect, Phase, Work};
 use super::{Clients, Confirmation};
 use crate::SessionId;
+use crate::protocol::codec::Cbor;
 use crate::protocol::{Farewell, Response, Welcome};
 use crate::server::state::State;
-use crate::server::state::entry::Txn;
+use crate::server::state::entry::{Txn, Write};
 
 /// The longest that a ZooKeeper connection is kept without a leader.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -30,7 +31,10 @@ impl Clients {
             let connection = &self.connections[&id];
             for queued in &connection.queue {
                 match (&queued.work, connection.session()) {
-                    (Work::Write(write), _) => self.proposals.push(Txn::Write(*write.clone())),
+                    (Work::Write { encoded, .. }, _) => {
+                        let write = Write::from_cbor(encoded).expect("this server encoded it");
+                        self.proposals.push(Txn::Write(write))
+                    }
                     (Work::Close, Some(session)) => self.proposals.push(Txn::Close { session }),
                     _ => {}
                 }

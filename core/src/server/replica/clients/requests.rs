@@ -15,6 +15,7 @@ use super::reads::Reader;
 use super::{Clients, Ping};
 use crate::Identity;
 use crate::limits::{MAX_LOGIN_BYTES, MAX_LOGINS, MAX_REQUEST_BYTES, MAX_VALUE_BYTES};
+use crate::protocol::codec::Cbor;
 use crate::protocol::{Code, Farewell, Query, Reply, Request, Response};
 use crate::server::state::access::Credentials;
 use crate::server::state::entry::{Txn, Write};
@@ -45,7 +46,7 @@ impl Clients {
     }
 
     /// Queues requests until one must be held.
-    fn accept(
+    pub(super) fn accept(
         &mut self,
         state: &State,
         id: ConnectionId,
@@ -142,10 +143,13 @@ impl Clients {
                     guard_quotas(&self.config, state, &connection.credentials, &mut changes);
                     let caller = connection.credentials.clone();
                     let write = Write { session, generation, number, confirmed, caller, changes };
-                    self.weight_in_flight += write.weight();
-                    self.weight_taken += write.weight() as u64;
-                    self.proposals.push(Txn::Write(write.clone()));
-                    Work::Write(write.into())
+                    let weight = write.weight();
+                    self.weight_in_flight += weight;
+                    self.weight_taken += weight as u64;
+                    let mut encoded = Vec::with_capacity(weight);
+                    write.encode(&mut encoded);
+                    self.proposals.push(Txn::Write(write));
+                    Work::Write { encoded, weight }
                 }
                 Request::Close => {
                     self.proposals.push(Txn::Close { session });
@@ -164,29 +168,20 @@ impl Clients {
     /// wait. Nor need they: a majority accepted that write after they arrived, which proves as
     /// much as a round.
     pub(super) fn answer_reads(&mut self, state: &State, id: ConnectionId, is_overtaken: bool) {
-        while let Some(held) = self.answer_queued(state, id, is_overtaken) {
-            if let Err(farewell) = self.accept(state, id, held) {
-                return self.close(id, farewell);
-            }
-        }
+        while self.answer_queued(state, id, is_overtaken) && self.try_release(state, id) {}
         self.mark(id);
     }
 
-    /// Returns the held requests if their turn has come.
-    fn answer_queued(
-        &mut self,
-        state: &State,
-        id: ConnectionId,
-        is_overtaken: bool,
-    ) -> Option<VecDeque<Request>> {
-        let connection = self.connections.get_mut(&id)?;
+    /// Returns whether there are held requests whose turn has come.
+    fn answer_queued(&mut self, state: &State, id: ConnectionId, is_overtaken: bool) -> bool {
+        let Some(connection) = self.connections.get_mut(&id) else { return false };
         let may_answer = is_overtaken || connection.is_served(self.is_serving);
         let (config, watches) = (&self.config, &mut self.watches);
         let mut reader = Reader { config, state, watches, id, connection, visited: 0 };
         while let Some(Queued { work, .. }) = reader.connection.queue.front().filter(|_| may_answer)
         {
             let is_ready = match work {
-                Work::Write(_) | Work::Close | Work::Order => false,
+                Work::Write { .. } | Work::Close | Work::Order => false,
                 Work::Read { after, .. } => is_overtaken || *after <= self.confirmed_id,
                 Work::ReadMany(_) | Work::Ready(_) => true,
             };
@@ -227,7 +222,7 @@ impl Clients {
             self.reads += 1;
         }
         let Connection { queue, held, .. } = reader.connection;
-        (queue.is_empty() && !held.is_empty()).then(|| std::mem::take(held))
+        queue.is_empty() && !held.is_empty()
     }
 
     /// Answers the write at the head of a connection's queue, and the reads behind it.
@@ -239,7 +234,8 @@ impl Clients {
         node_events: &[NodeEvent],
     ) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let Some(Queued { work: Work::Write(write), charge, since }) = connection.queue.pop_front()
+        let Some(Queued { work: Work::Write { weight, .. }, charge, since }) =
+            connection.queue.pop_front()
         else {
             return self
                 .close(id, Farewell::BadFrame("its writes were applied out of turn".to_owned()));
@@ -247,7 +243,7 @@ impl Clients {
         self.meter.time_write(since, connection, || node_events.first().map_or("", |it| &it.path));
         self.meter.metrics.count_reply(&reply);
         connection.respond(Response::Reply { zxid: state.zxid, reply }, charge);
-        self.weight_in_flight -= write.weight();
+        self.weight_in_flight -= weight;
         self.writes += 1;
         self.answer_reads(state, id, false);
     }

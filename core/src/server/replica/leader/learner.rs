@@ -232,14 +232,15 @@ impl Learner {
 
     fn send_entries(&mut self, local: &mut Local) {
         while self.cursor < local.store.history.end() && self.window_bytes < WINDOW_BYTES {
-            let mut frame = Vec::new();
+            let (mut pieces, mut bytes) = (Vec::<&[u8]>::new(), 0);
             for (zxid, encoded) in local.store.history.from(self.cursor) {
-                frame.extend_from_slice(encoded);
-                (self.cursor, self.sent) = (self.cursor + 1, *zxid);
-                if frame.len() >= FRAME_BYTES {
+                pieces.push(encoded);
+                (self.cursor, self.sent, bytes) = (self.cursor + 1, *zxid, bytes + encoded.len());
+                if bytes >= FRAME_BYTES {
                     break;
                 }
             }
+            let frame = pieces.concat();
             self.window.push_back((self.sent, frame.len()));
             self.window_bytes += frame.len();
             self.send(local, ToLearner::Propose(frame.into()));

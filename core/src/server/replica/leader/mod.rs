@@ -17,7 +17,6 @@ mod upgrade;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use bytes::BytesMut;
 use census::Censuses;
 use closing::Closing;
 use discovery::Phase;
@@ -40,7 +39,6 @@ use crate::{Epoch, ServerId, SessionId, Version, Zxid};
 /// How much log is held in memory for a slow learner before it is let go, to start again.
 const MAX_HISTORY_BYTES: usize = 256 << 20;
 const MAX_REAPS_AT_ONCE: usize = 10_000;
-const ARENA_BYTES: usize = 64 << 10;
 
 pub struct Leader {
     phase: Phase,
@@ -65,7 +63,6 @@ pub struct Leader {
     next_reap: Duration,
     last_awake: Duration,
     /// Entries are encoded here once, for the log and for every learner.
-    arena: BytesMut,
     scratch: Vec<u8>,
 }
 
@@ -89,7 +86,6 @@ impl Leader {
             next_counter: local.config.first_counter.max(1).into(),
             next_reap: local.now + local.config.timing.reap_interval,
             last_awake: local.now,
-            arena: BytesMut::new(),
             scratch: Vec::new(),
         };
         local.broadcast(&leader.ballot(local));
@@ -381,11 +377,8 @@ impl Leader {
         };
         self.scratch.clear();
         entry.encode(&mut self.scratch);
-        if self.arena.capacity() < self.scratch.len() {
-            self.arena = BytesMut::with_capacity(ARENA_BYTES.max(self.scratch.len()));
-        }
-        self.arena.extend_from_slice(&self.scratch);
-        let follows = local.store.append(entry, self.arena.split().freeze());
+        let encoded = local.store.history.pack(&self.scratch);
+        let follows = local.store.append(entry, encoded);
         assert!(follows, "a leader's own entry must follow its log");
         Ok(())
     }
