@@ -27,7 +27,9 @@ pub struct Threads {
 
 impl Threads {
     pub fn start(pool_threads: usize) -> io::Result<Self> {
-        let own = Builder::new_current_thread().enable_all().build()?;
+        let mut own = Builder::new_current_thread();
+        // Beside a pool it has no sockets, and is cheaper to wake if it polls none.
+        let own = if pool_threads > 0 { own.enable_time() } else { own.enable_all() }.build()?;
         let mut pool = Builder::new_multi_thread();
         let start_pool =
             || pool.worker_threads(pool_threads).thread_name("pool").enable_all().build();

@@ -10,7 +10,7 @@ use zabra_core::protocol::framing::put_frame;
 use zabra_core::protocol::{
     Change, Hello, Lifetime, Listing, Parents, Query, Request, Response, Seen, WatchId, WatchKind,
 };
-use zabra_core::server::replica::message::{Message, ToLeader, ToLearner};
+use zabra_core::server::replica::message::{Message, Proposal, ToLeader, ToLearner};
 use zabra_core::server::state::access::Credentials;
 use zabra_core::server::state::entry::{Attach, ClusterId, Entry, Txn, Write};
 use zabra_core::server::state::{Applied, State};
@@ -36,7 +36,7 @@ pub fn frames(random: &mut Rng) -> Vec<u8> {
                 }
             }
             _ => {
-                let message = ToLearner::Propose(entry.to_cbor().into());
+                let message = ToLearner::Propose(Proposal::new(entry.to_cbor()));
                 put_frame(&Message::Down { attempt, message }, &mut out);
                 let message = ToLeader::Forward(vec![entry.txn]);
                 put_frame(&Message::Up { attempt, message }, &mut out);

@@ -7,11 +7,10 @@ use bytes::Bytes;
 
 use super::disk_queue::JobNumber;
 use super::local::Local;
-use super::message::{Join, Message, ToLeader, ToLearner};
+use super::message::{Join, Message, Proposal, ToLeader, ToLearner};
 use super::{Halt, Transition};
-use crate::protocol::codec::Cbor;
 use crate::protocol::{ClientList, Code, Order, Reply};
-use crate::server::state::entry::{Entry, Txn};
+use crate::server::state::entry::Txn;
 use crate::server::state::snapshot::Decoder;
 use crate::server::storage::Job;
 use crate::server::storage::format::Flaw;
@@ -114,8 +113,8 @@ impl Follower {
             (Stage::Promised | Stage::ReceivingSnapshot(_), ToLearner::Chunk(chunk)) => {
                 self.take_chunk(local, chunk)?
             }
-            (Stage::Replicating, ToLearner::Propose(entries)) => {
-                self.take_entries(local, &entries)?
+            (Stage::Replicating, ToLearner::Propose(proposal)) => {
+                self.take_entries(local, proposal)?
             }
             (Stage::Replicating, ToLearner::NewLeader) => {
                 // Rule: the history is durable before the epoch that claims it, or a short log
@@ -248,15 +247,10 @@ impl Follower {
         Ok(())
     }
 
-    fn take_entries(&mut self, local: &mut Local, entries: &Bytes) -> Result<(), Transition> {
-        let mut rest = &entries[..];
-        while !rest.is_empty() {
-            let start = entries.len() - rest.len();
-            let entry = Entry::decode(&mut rest)
-                .map_err(|_| Transition::Look("the leader sent a malformed entry"))?;
-            if entry.zxid.epoch() > self.epoch
-                || !local.store.append(entry, entries.slice(start..entries.len() - rest.len()))
-            {
+    fn take_entries(&mut self, local: &mut Local, proposal: Proposal) -> Result<(), Transition> {
+        let malformed = |_| Transition::Look("the leader sent a malformed entry");
+        for (entry, encoded) in proposal.into_entries().map_err(malformed)? {
+            if entry.zxid.epoch() > self.epoch || !local.store.append(entry, encoded) {
                 return Err(Transition::Look("the leader's entries left a gap"));
             }
         }

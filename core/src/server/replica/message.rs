@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::clients::{ConnectionId, Sender};
+pub use super::proposal::Proposal;
 use crate::protocol::codec::{cbor_enum, cbor_named, cbor_struct};
 use crate::protocol::{ClientList, Order, Reply};
 use crate::server::state::entry::{ClusterId, Txn};
@@ -204,8 +205,7 @@ pub enum ToLearner {
     KeepUpTo(Zxid),
     /// Part of a snapshot that replaces all that the learner has: SNAP.
     Chunk(Bytes),
-    /// Encoded entries, back to back.
-    Propose(Bytes),
+    Propose(Proposal),
     /// Everything that the leader held when the learner joined has been sent.
     NewLeader,
     /// `digest` is the leader's at that zxid, if it is there now.

@@ -13,6 +13,7 @@ mod history;
 mod leader;
 mod local;
 pub mod message;
+mod proposal;
 mod status;
 mod store;
 

@@ -13,7 +13,7 @@ use super::greeting::Greeted;
 use super::peers::LinkId;
 use crate::protocol::framing::{FrameReader, FrameWriter};
 use crate::server::ServerConfig;
-use crate::server::replica::message::Message;
+use crate::server::replica::message::{Message, ToLearner};
 use crate::transport::{Connection, Writer};
 
 /// A peer that leaves this much unread loses its link, and catches up afresh.
@@ -67,6 +67,11 @@ async fn read(
         }
         has_heard.store(true, Ordering::Relaxed);
         messages.retain(|message| *message != Message::Alive);
+        for message in &mut messages {
+            if let Message::Down { message: ToLearner::Propose(proposal), .. } = message {
+                proposal.decode_ahead();
+            }
+        }
         if !messages.is_empty() && events.send(Event::Messages(id, messages)).await.is_err() {
             return Ok(());
         }

@@ -25,8 +25,8 @@ pub fn can_read(message: &Message) -> bool {
         Message::Up { message: ToLeader::Order { .. } | ToLeader::Census { .. }, .. } => false,
         Message::Down { message, .. } => match message {
             ToLearner::Chunk(chunk) => format_of(chunk).is_none_or(|format| format == 1),
-            ToLearner::Propose(entries) => {
-                let mut rest = &entries[..];
+            ToLearner::Propose(proposal) => {
+                let mut rest = proposal.encoded();
                 std::iter::from_fn(|| Entry::decode(&mut rest).ok()).all(|it| can_apply(&it))
             }
             ToLearner::Answer { .. }

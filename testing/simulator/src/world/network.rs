@@ -2,7 +2,7 @@
 //! messages only by breaking, which each end learns in its own time.
 
 use zabra_core::ServerId;
-use zabra_core::server::replica::message::{Introduction, Message, ToLearner};
+use zabra_core::server::replica::message::{Introduction, Message, Proposal, ToLearner};
 use zabra_core::server::replica::{Contacts, Input};
 
 use super::{Event, World};
@@ -157,11 +157,12 @@ impl World {
 
     pub(super) fn send(&mut self, from: usize, to: usize, mut message: Message) {
         let Some(link) = self.network.routes[from][to].known else { return };
-        if let Message::Down { message: ToLearner::Propose(entries), .. } = &mut message
+        if let Message::Down { message: ToLearner::Propose(proposal), .. } = &mut message
+            && let entries = proposal.encoded()
             && self.servers[to].is_altered
             && let Some(at) = entries.windows(PADDING.len()).rposition(|bytes| bytes == PADDING)
         {
-            *entries = [&entries[..at], b"!", &entries[at + 1..]].concat().into();
+            *proposal = Proposal::new([&entries[..at], b"!", &entries[at + 1..]].concat());
         }
         if self.servers[from].is_first_release() {
             first_release::strip(&mut message);

@@ -10,7 +10,7 @@ use super::patience::Patience;
 use crate::server::config::Timing;
 use crate::server::replica::history::Position;
 use crate::server::replica::local::Local;
-use crate::server::replica::message::{Join, Message, ToLearner};
+use crate::server::replica::message::{Join, Message, Proposal, ToLearner};
 use crate::server::state::snapshot::Encoder;
 use crate::{ServerId, SessionId, Zxid};
 
@@ -243,7 +243,7 @@ impl Learner {
             let frame = pieces.concat();
             self.window.push_back((self.sent, frame.len()));
             self.window_bytes += frame.len();
-            self.send(local, ToLearner::Propose(frame.into()));
+            self.send(local, ToLearner::Propose(Proposal::new(frame)));
         }
     }
 }
