@@ -99,21 +99,22 @@ async fn write(
     Err(io::Error::other("it reads too slowly"))
 }
 
-/// Fails when the peer's port has closed, or nothing has come for `max_silence`.
+/// Fails when the peer's port has closed, or nothing has come for `max_silence`. It looks every
+/// `period`, and sooner when the link has just been in use, since a client may then be waiting.
 async fn watch_over(
     connection: &dyn Connection,
     has_heard: &AtomicBool,
     period: Duration,
     max_silence: Duration,
 ) -> io::Result<()> {
-    let (mut ticks, mut silence) = (ticker(period), Duration::ZERO);
+    let (mut pause, mut silence) = (period, Duration::ZERO);
     loop {
-        ticks.tick().await;
-        // Counting ticks leaves out any time in which this process did not run.
-        silence = if has_heard.swap(false, Ordering::Relaxed) {
-            Duration::ZERO
+        tokio::time::sleep(pause).await;
+        // Adding up the pauses leaves out any time in which this process did not run.
+        (pause, silence) = if has_heard.swap(false, Ordering::Relaxed) {
+            (period / 5, Duration::ZERO)
         } else {
-            silence + period
+            (period.min(pause * 2), silence + pause)
         };
         if silence > max_silence {
             return Err(io::Error::other("it fell silent"));
