@@ -12,6 +12,6 @@ USER 2181
 ENV ZABRA_DATA_DIR=/var/lib/zabra
 VOLUME /var/lib/zabra
 # Native clients, ZooKeeper's clients, peers, and metrics.
-EXPOSE 2181/udp 2181/tcp 2888/udp 9181/tcp
+EXPOSE 2181/udp 2181/tcp 2888/udp 2888/tcp 9181/tcp
 ENTRYPOINT ["zabra"]
 CMD ["server", "--config", "/etc/zabra/zabra.toml"]

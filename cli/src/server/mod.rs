@@ -43,9 +43,9 @@ impl Host {
         pool_threads: usize,
     ) -> Result<Self> {
         let threads = Threads::start(pool_threads).context("cannot start the server's threads")?;
-        let _on_its_runtime = threads.network.enter();
+        let _on_its_runtime = threads.clients.enter();
         Ok(Self {
-            ports: options.max_sockets(tcp::room()).bind(clients, peers)?,
+            ports: options.max_sockets(tcp::room()).bind_apart(clients, peers, &threads.peers)?,
             zookeeper: None,
             threads,
         })
@@ -59,7 +59,7 @@ impl Host {
             let warn = |error: &_| tracing::warn!("there is no AdminServer: {error}");
             commands = listen(address).await.inspect_err(warn).ok();
         }
-        let _on_its_runtime = self.threads.network.enter();
+        let _on_its_runtime = self.threads.clients.enter();
         self.zookeeper = Some((Front::open(&self.ports, config)?, commands));
         Ok(())
     }
@@ -79,14 +79,15 @@ impl Host {
             peer_listener: self.ports.peer_listener(),
             client_listener: self.ports.client_listener(),
         };
-        let starting = Server::start_on(self.threads.replica.clone(), config.clone(), network);
-        let server = self.threads.network.spawn(starting).await??;
+        let Threads { replica, peers, .. } = &self.threads;
+        let starting = Server::start_on(replica.clone(), peers.clone(), config.clone(), network);
+        let server = self.threads.clients.spawn(starting).await??;
         if let Some((front, listener)) = self.zookeeper.take() {
             let (serving, commands) = front.start(server.handle(), config);
-            self.threads.network.spawn(serving);
+            self.threads.clients.spawn(serving);
             listener.map(|listener| tokio::spawn(admin_server::serve(listener, commands)));
         }
-        self.threads.network.spawn(room_warnings::log(server.handle()));
+        self.threads.clients.spawn(room_warnings::log(server.handle()));
         Ok(Running { server, host: self })
     }
 }

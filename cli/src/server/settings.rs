@@ -66,7 +66,7 @@ pub struct Settings {
     /// Hand the kernel several datagrams at once [default: true]
     #[arg(long, env = "ZABRA_SEGMENTATION_OFFLOAD", value_name = "BOOL", value_parser = switch)]
     pub segmentation_offload: Option<bool>,
-    /// Threads for encryption and framing [default: the cores beyond two, up to 4]
+    /// Threads that encrypt and frame for clients, and as many for peers [default: the cores beyond two, up to 4]
     #[arg(long, env = "ZABRA_POOL_THREADS", value_name = "COUNT")]
     pub pool_threads: Option<usize>,
     #[command(flatten)]

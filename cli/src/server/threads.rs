@@ -1,8 +1,8 @@
-//! A server's threads: one for the replica, and a pool for encryption and framing.
+//! A server's threads: one for the replica, and two pools for encryption and framing.
 
 use std::{io, thread};
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 /// The cores that the replica and the log take.
@@ -20,27 +20,33 @@ pub fn default_pool() -> usize {
 /// They stop when this is dropped.
 pub struct Threads {
     pub replica: Handle,
-    /// The pool, or else the replica's own thread.
-    pub network: Handle,
+    /// Each is a pool, or else the replica's own thread. With a pool of their own, heartbeats
+    /// never wait behind a crowd of clients.
+    pub clients: Handle,
+    pub peers: Handle,
     _keep_running: oneshot::Sender<()>,
 }
 
 impl Threads {
     pub fn start(pool_threads: usize) -> io::Result<Self> {
         let mut own = Builder::new_current_thread();
-        // Beside a pool it has no sockets, and is cheaper to wake if it polls none.
+        // Beside pools it has no sockets, and is cheaper to wake if it polls none.
         let own = if pool_threads > 0 { own.enable_time() } else { own.enable_all() }.build()?;
-        let mut pool = Builder::new_multi_thread();
-        let start_pool =
-            || pool.worker_threads(pool_threads).thread_name("pool").enable_all().build();
-        let pool = (pool_threads > 0).then(start_pool).transpose()?;
-        let (replica, network) =
-            (own.handle().clone(), pool.as_ref().unwrap_or(&own).handle().clone());
-        let (keep_running, dropped) = oneshot::channel();
+        let pools = [pool("clients", pool_threads)?, pool("peers", pool_threads)?];
+        let [clients, peers] =
+            pools.each_ref().map(|pool| pool.as_ref().unwrap_or(&own).handle().clone());
+        let (replica, (keep_running, dropped)) = (own.handle().clone(), oneshot::channel());
         thread::Builder::new().name("replica".into()).spawn(move || {
             let _ = own.block_on(dropped);
-            drop((own, pool));
+            drop((own, pools));
         })?;
-        Ok(Self { replica, network, _keep_running: keep_running })
+        Ok(Self { replica, clients, peers, _keep_running: keep_running })
     }
+}
+
+fn pool(name: &str, threads: usize) -> io::Result<Option<Runtime>> {
+    let start = || {
+        Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build()
+    };
+    (threads > 0).then(start).transpose()
 }

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use quinn::{Endpoint, EndpointConfig};
 use ring::{hkdf, hmac};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use zabra_core::server::Network;
@@ -67,6 +68,17 @@ impl PortOptions {
     /// # Panics
     /// Outside a tokio runtime. Call it on the one that will run the server.
     pub fn bind(self, clients: SocketAddr, peers: SocketAddr) -> Result<Ports> {
+        self.bind_apart(clients, peers, &Handle::current())
+    }
+
+    /// As [`bind`](Self::bind), with the port for peers on a runtime of its own, where no crowd of
+    /// clients can hold it up.
+    pub fn bind_apart(
+        self,
+        clients: SocketAddr,
+        peers: SocketAddr,
+        peer_runtime: &Handle,
+    ) -> Result<Ports> {
         let both = [(Callers::Clients, clients), (Callers::Peers, peers)];
         if let Some((_, address)) = both.iter().find(|(callers, at)| !self.allows(*callers, *at)) {
             return Err(Error::setting(format!(
@@ -82,7 +94,10 @@ impl PortOptions {
         let tls = Reloading::new(self.files(), move || ServerTls::read(&options))?;
         let secret = self.lasting_secret()?;
         let clients = self.bind_port(Callers::Clients, clients, &tls, &secret)?;
-        let peers = self.bind_port(Callers::Peers, peers, &tls, &secret)?;
+        let peers = {
+            let _on_its_runtime = peer_runtime.enter();
+            self.bind_port(Callers::Peers, peers, &tls, &secret)?
+        };
         let mut reloader = JoinSet::new();
         if !self.files().is_empty() {
             reloader.spawn(async move {
@@ -157,7 +172,7 @@ impl PortOptions {
             zookeeper_sink: OnceLock::new(),
             refusals: Arc::default(),
             closing: Default::default(),
-            runtime: tokio::runtime::Handle::current(),
+            runtime: Handle::current(),
         };
         port.endpoint.set_server_config(Some(port.config(address)));
         Ok(Arc::new(port))

@@ -100,7 +100,7 @@ async fn write(
 }
 
 /// Fails when the peer's port has closed, or nothing has come for `max_silence`. It looks every
-/// `period`, and sooner when the link has just been in use, since a client may then be waiting.
+/// `period`, and sooner right after it has heard something, since a write may then be waiting.
 async fn watch_over(
     connection: &dyn Connection,
     has_heard: &AtomicBool,

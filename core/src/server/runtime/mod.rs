@@ -64,12 +64,14 @@ impl Server {
     /// # Errors
     /// The settings contradict each other, or the directories are in use, foreign or damaged.
     pub async fn start(config: ServerConfig, network: Network) -> Result<Self, StartError> {
-        Self::start_on(Handle::current(), config, network).await
+        Self::start_on(Handle::current(), Handle::current(), config, network).await
     }
 
-    /// As [`start`](Self::start), with the replica on `runtime`. The connections stay on the caller's.
+    /// As [`start`](Self::start), with a runtime for the replica and one for its links to peers.
+    /// Clients stay on the caller's.
     pub async fn start_on(
-        runtime: Handle,
+        replica_runtime: Handle,
+        peer_runtime: Handle,
         config: ServerConfig,
         network: Network,
     ) -> Result<Self, StartError> {
@@ -107,6 +109,7 @@ impl Server {
         let disk = disk_thread::DiskThread::start(storage, disk_events)?;
         let mut tasks = JoinSet::new();
         let peers = peers::Peers::start(
+            peer_runtime,
             &config,
             replica.contacts(),
             network.peer_transport,
@@ -123,7 +126,7 @@ impl Server {
         let driving = async move {
             halted.send_replace(Some(driver.run(event_inbox, disk_inbox, client_inbox).await));
         };
-        tasks.spawn_on(driving, &runtime);
+        tasks.spawn_on(driving, &replica_runtime);
         Ok(Self { handle, halt, tasks, _disk: disk })
     }
 

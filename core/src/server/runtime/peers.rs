@@ -79,6 +79,7 @@ pub struct Peers {
 
 impl Peers {
     pub fn start(
+        runtime: Handle,
         config: &Arc<ServerConfig>,
         contacts: Contacts,
         transport: Arc<dyn Transport>,
@@ -89,17 +90,9 @@ impl Peers {
         let contacts = watch::Sender::new(Arc::new(contacts));
         let (config, run) = (config.clone(), fastrand::u64(..));
         let greeter = Greeter { config, run, contacts: contacts.subscribe(), events };
-        tasks.spawn(greeter.clone().accept(listener));
+        tasks.spawn_on(greeter.clone().accept(listener), &runtime);
         let (links, dialers) = Default::default();
-        Self {
-            runtime: Handle::current(),
-            greeter,
-            transport,
-            contacts,
-            links,
-            dialers,
-            last_serial: 0,
-        }
+        Self { runtime, greeter, transport, contacts, links, dialers, last_serial: 0 }
     }
 
     /// Dials these peers from now on, and no others.

@@ -1,7 +1,8 @@
-//! Shares the threads that carry a server's clients with its links to peers, and its replica.
+//! Shares a thread between a server's clients and everything else.
 //!
-//! The scheduler runs every ready task once before it returns to any. Thousands of connections
-//! that are ready together, to be read or to be closed, would hold up the heartbeats.
+//! One thread runs every ready task once before it returns to any. Thousands of connections
+//! that are ready together, to be read or to be closed, would hold up the heartbeats. A pool keeps
+//! no such order, so the replica and its links must not share one with clients.
 
 use std::future::poll_fn;
 use std::pin::Pin;

@@ -129,8 +129,8 @@ impl SegmentWriter {
         let allocated = file.size()? as usize;
         let mut writer = Self { file, salt, offset: 0, allocated, unwritten: Vec::new() };
         let header = FileKind::LOG.header(Version::FIRST);
-        writer
-            .write_last(&[&header[..], &salt_bytes, &crc32c(&salt_bytes).to_be_bytes()].concat())?;
+        writer.unwritten = [&header[..], &salt_bytes, &crc32c(&salt_bytes).to_be_bytes()].concat();
+        writer.write_out()?;
         directory.publish(writer.file, &spare.unwrap_or(draft), &name)?;
         Ok(Self { file: directory.open(&name)?, ..writer })
     }
@@ -162,29 +162,58 @@ impl SegmentWriter {
         if self.unwritten.is_empty() {
             return Ok(());
         }
-        self.file.write_at(self.offset as u64, &self.unwritten)?;
-        self.offset += self.unwritten.len();
-        if self.offset + RECORD_HEADER_BYTES > self.allocated
-            && self.unwritten.len() < SMALL_APPEND_BYTES
-        {
+        let is_small = self.unwritten.len() < SMALL_APPEND_BYTES;
+        self.write_out()?;
+        if is_small && self.offset + RECORD_HEADER_BYTES > self.allocated {
             let zeros = &ZEROS[..ZEROS.len().min(segment_bytes as usize / 4)];
             self.file.write_at(self.offset as u64, zeros)?;
             self.allocated = self.offset + zeros.len();
         }
-        self.unwritten.clear();
         self.sync_and_seal()
     }
 
     fn sync_and_seal(&mut self) -> io::Result<()> {
         self.file.sync()?;
-        self.write_last(&record_header(self.salt, self.offset, SEAL, &[]))
+        self.unwritten.extend(record_header(self.salt, self.offset, SEAL, &[]));
+        self.write_out()
     }
 
-    /// Zeros follow `bytes` where the file goes on, or old records would look like a torn one.
-    fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (start, end) = (self.offset, self.offset + bytes.len());
-        let zeros = &ZEROS[..self.allocated.saturating_sub(end).min(RECORD_HEADER_BYTES)];
-        self.offset = end;
-        self.file.write_at(start as u64, &[bytes, zeros].concat())
+    /// Zeros follow where the file goes on, or old records would look like a torn one.
+    fn write_out(&mut self) -> io::Result<()> {
+        let start = self.offset;
+        self.offset += self.unwritten.len();
+        let zeros = self.allocated.saturating_sub(self.offset).min(RECORD_HEADER_BYTES);
+        self.unwritten.extend_from_slice(&ZEROS[..zeros]);
+        self.file.write_at(start as u64, &self.unwritten)?;
+        self.unwritten.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::disk::Directories;
+    use super::*;
+    use crate::Zxid;
+
+    #[test]
+    fn a_file_that_is_written_over_shows_only_new_entries_even_before_their_seal() {
+        let home = tempfile::tempdir().unwrap();
+        let directory = Directories::lock(home.path(), home.path()).unwrap().log;
+        let [old, new] = [1, 2].map(|zxid| FileKey { lineage: 1, zxid: Zxid(zxid) });
+        let mut writer = SegmentWriter::create(&*directory, old, 1, None).unwrap();
+        (0..10).for_each(|_| writer.append(b"old"));
+        writer.sync(1 << 20).unwrap();
+
+        let spare = Some(FileKind::LOG.name(old));
+        let mut writer = SegmentWriter::create(&*directory, new, 2, spare).unwrap();
+        for count in 0..3 {
+            let content = directory.open(&FileKind::LOG.name(new)).unwrap().read_all().unwrap();
+            let mut reader = SegmentReader::new(&content).unwrap();
+            assert_eq!(reader.by_ref().collect::<Vec<_>>(), vec![b"new"; count]);
+            assert!(!reader.is_torn() && reader.check_tail().is_ok());
+            writer.append(b"new");
+            writer.write_out().unwrap();
+        }
     }
 }

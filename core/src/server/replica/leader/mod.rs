@@ -62,7 +62,7 @@ pub struct Leader {
     next_counter: u64,
     next_reap: Duration,
     last_awake: Duration,
-    /// Entries are encoded here once, for the log and for every learner.
+    /// Where an entry is encoded, before the history packs it.
     scratch: Vec<u8>,
 }
 
