@@ -65,7 +65,7 @@ LOADS = {
     "create": f"create {BUSY}",  # Last, because it grows the tree.
 }
 WIDE_LOADS = ("get-wide", "set-wide")
-SCENARIOS = ("cold-start", "failover-kill", "failover-stop", "handover", "footprint")
+BRIEF_SCENARIOS = ("cold-start", "failover-kill", "failover-stop", "handover")
 SYSTEMS = ("zookeeper", "zookeeper-tls", "zabra", "quic", "tcp")
 PORTS_PER_SYSTEM = 30
 FIRST_WRITE = "gap --count 1 --seconds 120"
@@ -85,9 +85,14 @@ class Bench:
         self.trees: dict[str, str] = {}  # The root of each system's tree for the wide loads.
 
     def run(self) -> Iterator[Sample]:
+        # First, since a disk can stall for many seconds after the loads' files are deleted.
+        yield from self.scenarios(BRIEF_SCENARIOS)
         yield from self.loads([case for case in LOADS if case in self.options.only])
         # On ensembles of their own: their tree would slow the other loads, and `create` adds to it.
         yield from self.loads([case for case in WIDE_LOADS if case in self.options.only])
+        yield from self.scenarios(("footprint",))
+
+    def scenarios(self, cases: tuple[str, ...]) -> Iterator[Sample]:
         scenarios: dict[str, Callable[[System], Figures]] = {
             "cold-start": self.cold_start,
             "failover-kill": lambda system: self.failover(system, "kill"),
@@ -95,7 +100,7 @@ class Bench:
             "handover": self.handover,
             "footprint": self.footprint,
         }
-        for case in SCENARIOS:
+        for case in cases:
             if case in self.options.only:
                 for system in self.turns():
                     if not takes_part(system, case):
@@ -276,7 +281,7 @@ def chosen_systems(options: argparse.Namespace, scratch: Path) -> list[System]:
 
 
 def parse_options() -> argparse.Namespace:
-    cases = [*LOADS, *WIDE_LOADS, *SCENARIOS]
+    cases = [*LOADS, *WIDE_LOADS, *BRIEF_SCENARIOS, "footprint"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
