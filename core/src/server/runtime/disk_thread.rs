@@ -91,7 +91,7 @@ impl Worker {
                 break;
             }
         }
-        Ok(())
+        storage.close()
     }
 
     fn write_snapshot(&self, task: SnapshotTask) {

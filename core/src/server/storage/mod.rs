@@ -135,6 +135,11 @@ impl Storage {
         self.sync_log().map(|()| tasks)
     }
 
+    /// Leaves only the files that the next start needs.
+    pub fn close(self) -> io::Result<()> {
+        self.spares.iter().try_for_each(|spare| self.directories.log.remove(spare))
+    }
+
     /// Storage that has no log until a snapshot is installed.
     pub(super) fn detached(directories: Directories, segment_bytes: u64, seed: u64) -> Self {
         Self {
