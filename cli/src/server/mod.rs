@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod admin_server;
+mod courtesy;
 pub mod join;
 mod metrics;
 mod room_warnings;

@@ -5,6 +5,8 @@ use std::{io, thread};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
+use super::courtesy;
+
 /// The cores that the replica and the log take.
 const BUSY_CORES: usize = 2;
 /// More would only wait for the replica.
@@ -30,6 +32,7 @@ pub struct Threads {
 impl Threads {
     pub fn start(pool_threads: usize) -> io::Result<Self> {
         let mut own = Builder::new_current_thread();
+        courtesy::add_to(&mut own);
         // Beside pools it has no sockets, and is cheaper to wake if it polls none.
         let own = if pool_threads > 0 { own.enable_time() } else { own.enable_all() }.build()?;
         let pools = [pool("clients", pool_threads)?, pool("peers", pool_threads)?];

@@ -1,0 +1,88 @@
+//! Makes a busy thread offer its core to others now and then.
+//!
+//! A server whose clients answer at once never sleeps, so the kernel leaves it the core for
+//! milliseconds, and all the clients of another server on that core wait as long. On a core of its
+//! own, an offer costs one system call.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Builder;
+
+/// How long the thread works between two offers.
+const STINT: Duration = Duration::from_micros(300);
+/// A wait for events that takes longer than this was a sleep, in which others had the core.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(25);
+
+/// Adds the offers to a runtime of one thread.
+pub fn add_to(runtime: &mut Builder) {
+    let on_park = Arc::new(Mutex::new(Stint::new(Instant::now())));
+    let on_unpark = on_park.clone();
+    runtime.on_thread_park(move || lock(&on_park).parked = Instant::now());
+    runtime.on_thread_unpark(move || {
+        let (mut stint, now) = (lock(&on_unpark), Instant::now());
+        if stint.is_over(now) {
+            thread::yield_now();
+            stint.note_offer(now, Instant::now());
+        }
+    });
+}
+
+fn lock(stint: &Mutex<Stint>) -> MutexGuard<'_, Stint> {
+    stint.lock().expect("nothing panics with a stint locked")
+}
+
+struct Stint {
+    parked: Instant,
+    ends: Instant,
+}
+
+impl Stint {
+    fn new(now: Instant) -> Self {
+        Self { parked: now, ends: now + STINT }
+    }
+
+    /// Call this as a wait for events returns.
+    fn is_over(&mut self, now: Instant) -> bool {
+        if now - self.parked > SHORTEST_SLEEP {
+            self.ends = self.ends.max(now + STINT);
+        }
+        now >= self.ends
+    }
+
+    /// The next stint is no shorter than this pause, so that greedy neighbours cannot starve it.
+    fn note_offer(&mut self, made: Instant, now: Instant) {
+        self.ends = now + STINT.max(now - made);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_over_after(stint: &mut Stint, parked: Instant, wait: Duration) -> bool {
+        stint.parked = parked;
+        stint.is_over(parked + wait)
+    }
+
+    #[test]
+    fn only_a_thread_that_has_not_slept_for_a_stint_offers_its_core() {
+        let start = Instant::now();
+        let stint = &mut Stint::new(start);
+        assert!(!is_over_after(stint, start + STINT / 2, Duration::ZERO));
+        assert!(!is_over_after(stint, start + STINT, 2 * SHORTEST_SLEEP));
+        assert!(!is_over_after(stint, start + 2 * STINT, Duration::ZERO));
+        assert!(is_over_after(stint, start + 3 * STINT, Duration::ZERO));
+    }
+
+    #[test]
+    fn a_long_pause_earns_as_long_a_stint() {
+        let (start, pause) = (Instant::now(), 100 * STINT);
+        let stint = &mut Stint::new(start);
+        stint.note_offer(start, start + pause);
+        assert!(!is_over_after(stint, start + pause, 2 * SHORTEST_SLEEP));
+        assert!(!is_over_after(stint, start + 2 * pause - STINT, Duration::ZERO));
+        assert!(is_over_after(stint, start + 2 * pause, Duration::ZERO));
+    }
+}
