@@ -15,4 +15,4 @@ pub mod storage;
 
 pub use config::{ConfigError, Limits, MemberConfig, ServerConfig, StorageConfig, Timing};
 pub use replica::{Caller, Dialect, Halt, LARGE_REQUEST_BYTES, Survey};
-pub use runtime::{Gone, Network, Responses, Server, ServerHandle, StartError, Submitter};
+pub use runtime::{Gone, Network, Responses, Server, ServerHandle, StartError, Submitter, within};

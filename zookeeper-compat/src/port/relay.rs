@@ -10,9 +10,9 @@ use std::vec;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout_at;
 use zabra_core::protocol::{Code, Farewell, Reply, Request, Response};
-use zabra_core::server::{Gone, LARGE_REQUEST_BYTES, Responses, Submitter};
+use zabra_core::server::{Gone, LARGE_REQUEST_BYTES, Responses, Submitter, within};
 use zabra_quic::server::{Refusals, Stream};
 
 use super::audit::Audit;
@@ -49,7 +49,7 @@ pub(super) struct Inbound<'a> {
 pub(super) async fn run(
     stream: &mut dyn Stream,
     requests: Inbound<'_>,
-    responses: Responses,
+    mut responses: Responses,
     encoder: Encoder<'_>,
     patience: Duration,
 ) -> Result<(), Hangup> {
@@ -235,7 +235,9 @@ impl Ledger {
     }
 
     fn time(&mut self, now: Instant) {
-        self.latency.record(now - self.oldest_arrived, std::mem::take(&mut self.untimed));
+        if self.untimed > 0 {
+            self.latency.record(now - self.oldest_arrived, std::mem::take(&mut self.untimed));
+        }
     }
 }
 
@@ -327,12 +329,12 @@ impl<W: AsyncWrite + Unpin> Outbound<'_, W> {
     async fn flush(&mut self) -> Result<(), Hangup> {
         let mut unsent = &self.encoder.output[..];
         while !unsent.is_empty() {
-            match timeout(self.patience, self.writer.write(unsent)).await?? {
+            match within(self.patience, self.writer.write(unsent)).await? {
                 0 => return Err(Hangup::Closed),
                 sent => unsent = &unsent[sent..],
             }
         }
-        timeout(self.patience, self.writer.flush()).await??;
+        within(self.patience, self.writer.flush()).await?;
         self.encoder.output.clear();
         self.encoder.output.shrink_to(KEPT_BYTES);
         Ok(())

@@ -1,11 +1,11 @@
 //! The one task that owns the replica: it feeds it what has arrived and performs its effects.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::allowance::Permit;
@@ -49,7 +49,8 @@ pub enum Enclosure {
 
 pub struct WayBack {
     pub deliveries: mpsc::UnboundedSender<Delivery>,
-    pub cut: Arc<Notify>,
+    /// Dropped with the last delivery.
+    pub _open: oneshot::Sender<Infallible>,
 }
 
 pub struct Driver {
@@ -97,10 +98,11 @@ impl Driver {
                 () = &mut timer => tokio::task::yield_now().await,
             }
             // After a stall, what arrived meanwhile must be read before anyone is called silent.
-            if timer.deadline().elapsed() > STALL {
+            let mut now = now(self.origin);
+            if self.origin + now.elapsed > timer.deadline() + STALL {
                 tokio::time::sleep(CATCHING_UP).await;
+                now = self::now(self.origin);
             }
-            let now = now(self.origin);
             for event in disk_event.into_iter().chain(std::iter::from_fn(|| disk.try_recv().ok())) {
                 match event {
                     DiskEvent::Done(count, took) => {
@@ -193,7 +195,6 @@ impl Driver {
                 let is_last = matches!(delivery.responses.last(), Some(Response::Farewell(_)));
                 let _ = way_back.deliveries.send(delivery);
                 if is_last {
-                    way_back.cut.notify_one();
                     self.connections.remove(&id);
                 }
             }

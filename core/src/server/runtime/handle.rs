@@ -1,10 +1,11 @@
 //! The one interface that every front end uses: attach to a session, submit, receive.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::allowance::Permit;
 use super::driver::{ClientEvent, Enclosure, Event, WayBack};
@@ -96,7 +97,7 @@ impl ServerHandle {
         };
         let id = ConnectionId(self.last_connection.fetch_add(1, Ordering::Relaxed));
         let (way_back, mut deliveries) = mpsc::unbounded_channel();
-        let cut = Arc::new(Notify::new());
+        let (_open, closed) = oneshot::channel();
         let submitter = Submitter {
             id,
             clients: self.clients.clone(),
@@ -105,7 +106,7 @@ impl ServerHandle {
         let _ = self.clients.send((
             id,
             ClientInput::Hello { caller, resumes, password, timeout_ms },
-            Some(Enclosure::WayBack(WayBack { deliveries: way_back, cut: cut.clone() })),
+            Some(Enclosure::WayBack(WayBack { deliveries: way_back, _open })),
         ));
         let mut first = deliveries.recv().await.ok_or(Farewell::NoQuorum)?;
         let welcome = match first.responses.remove(0) {
@@ -118,7 +119,7 @@ impl ServerHandle {
         Ok((
             welcome,
             submitter,
-            Responses { id, clients, window, first, deliveries, cut, taken: 0 },
+            Responses { id, clients, window, first, deliveries, closed: Some(closed), taken: 0 },
         ))
     }
 }
@@ -201,16 +202,17 @@ pub struct Responses {
     window: Arc<Window>,
     first: Option<Delivery>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
-    cut: Arc<Notify>,
+    closed: Option<oneshot::Receiver<Infallible>>,
     taken: usize,
 }
 
 impl Responses {
     /// Ends once the client has had its time to take a farewell. Drop the connection then.
-    pub fn cut_off(&self) -> impl Future<Output = ()> + use<> {
-        let cut = self.cut.clone();
+    /// Call it once.
+    pub fn cut_off(&mut self) -> impl Future<Output = ()> + use<> {
+        let closed = self.closed.take().expect("one task watches over a connection");
         async move {
-            cut.notified().await;
+            let _ = closed.await;
             tokio::time::sleep(PARTING_TIME).await;
         }
     }

@@ -8,6 +8,7 @@ mod handle;
 mod intake;
 mod link;
 mod native;
+mod patience;
 mod peers;
 mod timeshare;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use driver::{Driver, Event};
 pub use handle::{Gone, Responses, ServerHandle, Submitter};
+pub use patience::within;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;

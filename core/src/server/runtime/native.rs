@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Responses, ServerHandle, Submitter};
+use super::{Responses, ServerHandle, Submitter, within};
 use crate::protocol::framing::{FrameReader, FrameWriter};
 use crate::protocol::{Farewell, Hello, MAX_REQUEST_FRAME_BYTES, Request, Response};
 use crate::server::{Caller, Dialect, LARGE_REQUEST_BYTES};
@@ -127,13 +127,13 @@ async fn write_responses(
     responses: &mut Responses,
     patience: Duration,
 ) -> io::Result<()> {
-    timeout(patience, writer.flush()).await??;
+    within(patience, writer.flush()).await?;
     while let Some(batch) = responses.next().await {
         let last = batch.len() - 1;
         for (index, response) in batch.into_iter().enumerate() {
             writer.push(&response);
             if index == last || writer.queued_bytes() >= WRITE_BYTES {
-                timeout(patience, writer.flush()).await??;
+                within(patience, writer.flush()).await?;
             }
         }
     }
