@@ -162,7 +162,7 @@ impl Admin {
         order: Order,
         finish: impl FnOnce(Reply) -> Option<T> + Send + Sync + 'static,
     ) -> Pending<T> {
-        Pending::new(self.0.submit(Request::Order(order), None), 0, |reply, _| match reply {
+        Pending::new(self.0.submit(Request::Order(order), None), |reply| match reply {
             Reply::Declined { reason, .. } => Some(Err(Error::Declined { reason })),
             // The server was too old to be asked, and got a request that only held the place.
             Reply::Done => Some(Err(Error::NeedsUpgrade)),

@@ -73,7 +73,7 @@ impl Owned {
         let delete = Op::delete(&self.created.path).only_if(self.is_same_node());
         let request = self.session.write_request([delete], &mut Vec::new());
         let reply = request.map(|request| self.session.submit_charged(request, 0, None));
-        Some(Pending::new(reply, 0, |_, _| Some(Ok(()))))
+        Some(Pending::plain(reply, |_| Some(())))
     }
 
     /// Waits until the node has been deleted, or cannot be read any more.

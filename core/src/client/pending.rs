@@ -8,9 +8,12 @@ use tokio::sync::oneshot;
 use crate::protocol::Reply;
 use crate::{Error, Result};
 
-/// Makes a call's value from its reply and the length of the caller's root. `None` is a reply
-/// of the wrong kind.
-type Finish<T> = Box<dyn FnOnce(Reply, usize) -> Option<Result<T>> + Send + Sync>;
+/// Makes a call's value from its reply. `None` is a reply of the wrong kind.
+enum Finish<T> {
+    /// Needs no allocation.
+    Plain(fn(Reply) -> Option<T>),
+    Boxed(Box<dyn FnOnce(Reply) -> Option<Result<T>> + Send + Sync>),
+}
 
 /// The reply to a request that has already been issued. Hold many to pipeline.
 ///
@@ -19,17 +22,22 @@ type Finish<T> = Box<dyn FnOnce(Reply, usize) -> Option<Result<T>> + Send + Sync
 #[must_use = "the request is issued, but its errors are lost unless this is awaited"]
 pub struct Pending<T> {
     reply: Result<oneshot::Receiver<Result<Reply>>>,
-    root_len: usize,
     finish: Option<Finish<T>>,
 }
 
 impl<T> Pending<T> {
     pub(super) fn new(
         reply: Result<oneshot::Receiver<Result<Reply>>>,
-        root_len: usize,
-        finish: impl FnOnce(Reply, usize) -> Option<Result<T>> + Send + Sync + 'static,
+        finish: impl FnOnce(Reply) -> Option<Result<T>> + Send + Sync + 'static,
     ) -> Self {
-        Self { reply, root_len, finish: Some(Box::new(finish)) }
+        Self { reply, finish: Some(Finish::Boxed(Box::new(finish))) }
+    }
+
+    pub(super) fn plain(
+        reply: Result<oneshot::Receiver<Result<Reply>>>,
+        extract: fn(Reply) -> Option<T>,
+    ) -> Self {
+        Self { reply, finish: Some(Finish::Plain(extract)) }
     }
 }
 
@@ -39,7 +47,10 @@ impl<T> Future for Pending<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let receiver = self.reply.as_mut().map_err(|error| error.clone())?;
         let reply = ready!(Pin::new(receiver).poll(context)).unwrap_or(Err(Error::Closed))?;
-        let value = self.finish.take().and_then(|finish| finish(reply, self.root_len));
+        let value = self.finish.take().and_then(|finish| match finish {
+            Finish::Plain(extract) => extract(reply).map(Ok),
+            Finish::Boxed(finish) => finish(reply),
+        });
         Poll::Ready(value.unwrap_or_else(|| {
             Err(Error::Protocol {
                 path: String::new(),

@@ -16,7 +16,7 @@ impl Client {
     /// [`Error::NoNode`].
     pub fn get(&self, path: impl Into<String>) -> Read<'_, Node> {
         Read::new(self, path.into(), Kind::Get, |reply| match reply {
-            Reply::Node(node) => Some(node),
+            Reply::Node(node) => Some(*node),
             _ => None,
         })
     }
@@ -25,7 +25,7 @@ impl Client {
     /// next create, set or delete.
     pub fn exists(&self, path: impl Into<String>) -> Read<'_, Option<Stat>> {
         Read::new(self, path.into(), Kind::Exists, |reply| match reply {
-            Reply::Stat(stat) => Some(stat),
+            Reply::Stat(stat) => Some(stat.map(|stat| *stat)),
             _ => None,
         })
     }
@@ -39,7 +39,7 @@ impl Client {
     pub fn list(&self, path: impl Into<String>) -> List<'_> {
         let read =
             Read::new(self, path.into(), Kind::List(Listing::default()), |reply| match reply {
-                Reply::Page(page) => Some(page),
+                Reply::Page(page) => Some(*page),
                 _ => None,
             });
         List(read)
@@ -74,7 +74,7 @@ impl Client {
             |path: &String| Ok(Query::Get { path: self.rooted(path.clone())?, watch: None });
         let queries = paths.iter().map(query).collect::<Result<_>>();
         let reply = queries.and_then(|queries| self.submit(Request::ReadMany { queries }, None));
-        Pending::new(reply, self.root_len(), |reply, _| {
+        Pending::new(reply, |reply| {
             let Reply::Many(parts) = reply else { return None };
             let node = |(part, path)| match part {
                 Part::Node(node) => Some(Ok(Some(node))),
@@ -94,7 +94,7 @@ impl Client {
     pub fn acl(&self, path: impl Into<String>) -> Pending<(Vec<Acl>, Stat)> {
         let request = self.rooted(path.into()).map(|path| Request::read(Query::Acl { path }));
         self.ask(request, |reply| match reply {
-            Reply::Acl { acl, stat } => Some((acl, stat)),
+            Reply::Acl { acl, stat } => Some((acl, *stat)),
             _ => None,
         })
     }
@@ -130,7 +130,7 @@ impl Client {
         extract: fn(Reply) -> Option<T>,
     ) -> Pending<T> {
         let reply = request.and_then(|request| self.submit(request, None));
-        Pending::new(reply, self.root_len(), move |reply, _| extract(reply).map(Ok))
+        Pending::plain(reply, extract)
     }
 }
 
@@ -183,9 +183,7 @@ impl<'a, T: 'static> Read<'a, T> {
         let subscription = Subscription::new(client, self.path.clone(), kind);
         let request = self.into_request(Some(subscription.id()));
         let reply = request.and_then(|request| client.submit(request, Some(&subscription)));
-        Pending::new(reply, client.root_len(), move |reply, _| {
-            Some(Ok((extract(reply)?, OneShot(subscription))))
-        })
+        Pending::new(reply, move |reply| Some(Ok((extract(reply)?, OneShot(subscription)))))
     }
 
     fn into_request(self, watch: Option<WatchId>) -> Result<Request> {

@@ -57,7 +57,7 @@ impl Watch<'_> {
             let query = Query::Watch { path, id: subscription.id, kind, with_data, seen: None };
             client.submit(Request::read(query), Some(&subscription))
         });
-        Pending::new(reply, client.root_len(), |_, _| Some(Ok(Watcher(subscription))))
+        Pending::new(reply, |_| Some(Ok(Watcher(subscription))))
     }
 }
 

@@ -137,7 +137,8 @@ impl Client {
         let mut added = Vec::new();
         let request = self.write_request(ops, &mut added);
         let reply = request.and_then(|request| self.submit(request, None));
-        Pending::new(reply, self.root_len(), move |reply, root_len| {
+        let root_len = self.root_len();
+        Pending::new(reply, move |reply| {
             let Reply::Written(mut outcomes) = reply else { return None };
             let mut steps = 0..;
             outcomes.retain(|_| steps.next().is_some_and(|at| added.binary_search(&at).is_err()));

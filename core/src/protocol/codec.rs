@@ -82,6 +82,18 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     take_exactly(len, input)
 }
 
+/// Takes a byte string or null without copying it.
+#[inline]
+pub fn take_bytes_or_null<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
+    if take_null(input) { Ok(None) } else { take_bytes(input).map(Some) }
+}
+
+/// Returns whether null was next.
+#[inline]
+fn take_null(input: &mut &[u8]) -> bool {
+    input.strip_prefix(&[NULL]).map(|rest| *input = rest).is_some()
+}
+
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -112,11 +124,28 @@ impl Fields {
         }
     }
 
-    /// Reads the next item.
-    #[inline]
+    /// Reads the next item. Out of line, this would move each value once more.
+    #[inline(always)]
     pub fn next<T: Cbor>(&mut self, input: &mut &[u8]) -> Result<T, Malformed> {
-        self.0 = self.0.checked_sub(1).ok_or(Malformed("another field"))?;
+        self.count_one()?;
         T::decode(input)
+    }
+
+    /// Reads the next item with `take`, which may borrow it.
+    #[inline(always)]
+    pub fn next_by<'a, T>(
+        &mut self,
+        input: &mut &'a [u8],
+        take: impl FnOnce(&mut &'a [u8]) -> Result<T, Malformed>,
+    ) -> Result<T, Malformed> {
+        self.count_one()?;
+        take(input)
+    }
+
+    #[inline(always)]
+    fn count_one(&mut self) -> Result<(), Malformed> {
+        self.0 = self.0.checked_sub(1).ok_or(Malformed("another field"))?;
+        Ok(())
     }
 
     /// Reads the next item, which an earlier version did not write.
@@ -201,21 +230,25 @@ impl Cbor for bool {
 }
 
 impl Cbor for String {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         put_text(self, out);
     }
 
+    #[inline]
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         take_text(input).map(str::to_owned)
     }
 }
 
 impl Cbor for Bytes {
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         put_bytes(self, out);
     }
 
     /// Copies, so that a value kept in the tree does not pin a whole network buffer.
+    #[inline]
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         take_bytes(input).map(Bytes::copy_from_slice)
     }
@@ -242,13 +275,7 @@ impl<T: Cbor> Cbor for Option<T> {
 
     #[inline]
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        match input.split_first() {
-            Some((&NULL, rest)) => {
-                *input = rest;
-                Ok(None)
-            }
-            _ => T::decode(input).map(Some),
-        }
+        if take_null(input) { Ok(None) } else { T::decode(input).map(Some) }
     }
 }
 
@@ -351,6 +378,7 @@ macro_rules! cbor_struct {
                 })?
             }
 
+            #[inline]
             fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
                 let mut fields = $crate::protocol::codec::Fields::begin(input)?;
                 let value = Self {
@@ -388,6 +416,7 @@ macro_rules! cbor_enum {
                 )*}
             }
 
+            #[inline]
             fn decode(input: &mut &[u8]) -> Result<Self, $crate::protocol::codec::Malformed> {
                 use $crate::protocol::codec::{Fields, Malformed};
                 let mut fields = Fields::begin(input)?;

@@ -14,12 +14,16 @@ pub const FALSE: u8 = SIMPLE | 20;
 pub const TRUE: u8 = SIMPLE | 21;
 pub const NULL: u8 = SIMPLE | 22;
 
-#[inline]
+/// Most heads are constants of one byte, which inlining folds away.
+#[inline(always)]
 pub fn put(major: u8, number: u64, out: &mut Vec<u8>) {
+    if number < 24 { out.push(major | number as u8) } else { put_wide(major, number, out) }
+}
+
+fn put_wide(major: u8, number: u64, out: &mut Vec<u8>) {
     let [a, b, c, d, e, f, g, h] = number.to_be_bytes();
     match number {
-        0..24 => out.push(major | h),
-        24..=0xff => out.extend_from_slice(&[major | 24, h]),
+        ..=0xff => out.extend_from_slice(&[major | 24, h]),
         0x100..=0xffff => out.extend_from_slice(&[major | 25, g, h]),
         0x1_0000..=0xffff_ffff => out.extend_from_slice(&[major | 26, e, f, g, h]),
         _ => out.extend_from_slice(&[major | 27, a, b, c, d, e, f, g, h]),
@@ -27,7 +31,7 @@ pub fn put(major: u8, number: u64, out: &mut Vec<u8>) {
 }
 
 /// The next item's major type and number.
-#[inline]
+#[inline(always)]
 pub fn take(input: &mut &[u8]) -> Result<(u8, u64), Malformed> {
     let [first] = take_array(input)?;
     let number = match first & 31 {

@@ -420,7 +420,7 @@ impl Code {
     pub const ReadOnly: Self = Self(21);
 }
 
-/// The answer to one request.
+/// The answer to one request. It passes through several queues, so what is large is boxed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
     /// `step` is the index of the change that failed, and zero for a read.
@@ -430,12 +430,12 @@ pub enum Reply {
     },
     Done,
     Written(Vec<Outcome>),
-    Node(Node),
-    Stat(Option<Stat>),
-    Page(Page),
+    Node(Box<Node>),
+    Stat(Option<Box<Stat>>),
+    Page(Box<Page>),
     Acl {
         acl: Vec<Acl>,
-        stat: Stat,
+        stat: Box<Stat>,
     },
     Count(u64),
     Paths(Vec<String>),
@@ -450,7 +450,7 @@ pub enum Reply {
         reason: String,
     },
     Report(Box<Report>),
-    Names(Names),
+    Names(Box<Names>),
 }
 cbor_enum!(Reply {
     0 => Refused { code, step },

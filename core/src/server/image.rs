@@ -15,7 +15,7 @@ use super::state::session::Session;
 use super::state::snapshot::CHUNK_BYTES;
 use super::state::tree::{BUILT_IN, CONFIG_NODE, Tree};
 pub use super::state::znode::Life;
-use super::state::znode::{Counters, Znode, mix, version_for};
+use super::state::znode::{Counters, Stamps, Znode, mix, version_for};
 use super::storage::disk::Directories;
 use super::storage::format::Flaw;
 use super::storage::meta::{META_FILE, Meta};
@@ -147,7 +147,7 @@ impl Image {
         let tree = &self.state.tree;
         let (mut nodes, mut unvisited) = (Vec::new(), Vec::from_iter(tree.get("/")));
         while let Some(node) = unvisited.pop() {
-            unvisited.extend(tree.children(&node.path, (None, None)));
+            unvisited.extend(tree.children(node.path(), (None, None)));
             nodes.push(ImageNode::of(node));
         }
         nodes
@@ -191,7 +191,7 @@ impl Image {
         let tree = &self.state.tree;
         if let Some(slot) = tree.find(CONFIG_NODE).filter(|slot| !tree.at(*slot).value().is_empty())
         {
-            self.state.tree.modify(slot, |node| node.data = Some(Bytes::new()).into());
+            self.state.tree.modify(slot, |node| _ = node.set(Some(Bytes::new()), |same| same));
         }
         for session in self.state.sessions.values_mut() {
             let password = self.passwords.get(&session.id).copied();
@@ -247,7 +247,7 @@ impl Image {
             let (place, children) = match tree.find(&node.path) {
                 Some(slot) if BUILT_IN.iter().any(|(path, _)| *path == node.path) => {
                     let built_in = tree.remove(slot);
-                    (built_in.place, built_in.counters().children)
+                    (built_in.stamps().place, built_in.counters().children)
                 }
                 Some(_) => return Err(bad(&node, "it is listed twice")),
                 None => {
@@ -283,28 +283,30 @@ fn adopt(tree: &mut Tree, parent: String, children: u64) -> Result<(), ImageErro
 impl ImageNode {
     fn of(node: &Znode) -> Self {
         let Counters { pzxid, created, aversion, .. } = node.counters();
+        let Stamps { czxid, mzxid, ctime, mtime, version, .. } = node.stamps();
+        let crate::Node { data, is_null, .. } = node.node();
         Self {
-            path: node.path.to_string(),
-            data: node.data.get().map(|_| node.data.to_bytes()),
+            path: node.path().to_owned(),
+            data: (!is_null).then_some(data),
             acl: entries_of(node.acl()),
             life: node.life(),
-            czxid: node.czxid,
-            mzxid: node.mzxid,
+            czxid,
+            mzxid,
             pzxid,
-            ctime: node.ctime,
-            mtime: node.mtime,
-            version: node.version,
+            ctime,
+            mtime,
+            version,
             aversion,
             children_created: created,
         }
     }
 
     fn into_znode(self, place: u64, children: u64) -> Znode {
-        let mut node = Znode::new(self.path.into(), place, self.czxid, self.ctime);
-        node.data = self.data.into();
+        let Self { czxid, mzxid, ctime, mtime, version, .. } = self;
+        let stamps = Stamps { place, czxid, mzxid, ctime, mtime, version };
+        let mut node = Znode::new(&self.path, self.data, stamps);
         node.set_acl(store(self.acl));
         node.set_life(self.life);
-        (node.mzxid, node.mtime, node.version) = (self.mzxid, self.mtime, self.version);
         let counters = Counters {
             pzxid: self.pzxid,
             created: self.children_created,

@@ -178,5 +178,5 @@ fn count_below(state: &State, parent: &str) -> u64 {
         assert_eq!((path::validate(child), path::parent(child)), (Ok(()), Some(parent)));
         1 + count_below(state, child)
     };
-    children.iter().map(|child| count(&child.path)).sum()
+    children.iter().map(|child| count(child.path())).sum()
 }

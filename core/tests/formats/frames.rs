@@ -136,17 +136,17 @@ fn what_servers_send_keeps_its_meaning() {
 
     let Reply::Page(page) = reply("page") else { panic!() };
     let child = &page.children[0];
-    assert_eq!((child.name.as_str(), child.place, child.node.as_ref()), ("a", 12, Some(&node)));
+    assert_eq!((child.name.as_str(), child.place, child.node.as_ref()), ("a", 12, Some(&*node)));
     assert_eq!((page.has_more, page.parent), (true, stat));
     assert_eq!(
         reply("many"),
-        Reply::Many(vec![Part::Refused(Code::NoNode), Part::Node(node.clone())])
+        Reply::Many(vec![Part::Refused(Code::NoNode), Part::Node(*node.clone())])
     );
 
     let Response::Events(events) = read("events") else { panic!() };
     let Heard { watch: WatchId(3), event } = &events[0] else { panic!() };
     assert_eq!((event.kind, event.path.as_str(), event.zxid), (EventKind::Changed, "/a", Zxid(2)));
-    assert_eq!(event.node, Some(node));
+    assert_eq!(event.node, Some(*node));
 
     let Response::Status(status) = read("status") else { panic!() };
     assert_eq!(

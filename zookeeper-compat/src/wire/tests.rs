@@ -87,7 +87,7 @@ fn versions_keep_to_31_bits() {
     let mut stat = Stat::default();
     stat.version = u64::from(u32::MAX);
     let (batch, _) = decode(&packet(Opcode::EXISTS, |out| _ = out.string("/a").bool(false)));
-    let (_, _, body) = answer(&batch, [Reply::Stat(Some(stat))]);
+    let (_, _, body) = answer(&batch, [Reply::Stat(Some(stat.into()))]);
     assert_eq!(Reader::new(&body[32..]).int(), Ok(i32::MAX));
 
     let (batch, _) = decode(&packet(Opcode::DELETE, |out| _ = out.string("/a").int(i32::MAX)));

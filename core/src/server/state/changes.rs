@@ -7,7 +7,7 @@ use super::access::{Credentials, Rights, StoredAcl};
 use super::room::{Edit, Reserve, Tally};
 use super::slab::Slot;
 use super::tree::{BUILT_IN, Tree};
-use super::znode::{Counters, Life, Znode};
+use super::znode::{Counters, Life, Stamps, Znode};
 use crate::protocol::{Change, Code, Lifetime, Parents, Reply};
 use crate::{
     Acl, Condition, Created, EventKind, Outcome, Permissions, SessionId, Version, Zxid, path,
@@ -25,7 +25,36 @@ pub struct NodeEvent {
 
 impl NodeEvent {
     fn of(node: &Znode, kind: EventKind) -> Self {
-        Self { kind, path: CompactString::new(&node.path), acl: node.acl().clone() }
+        Self { kind, path: node.path().into(), acl: node.acl().clone() }
+    }
+}
+
+/// A node that is yet to be given its place.
+struct Draft {
+    path: String,
+    data: Option<Bytes>,
+    life: Life,
+    acl: StoredAcl,
+}
+
+impl Draft {
+    fn new(
+        author: &Author<'_>,
+        path: String,
+        data: Option<Bytes>,
+        acl: Option<&[Acl]>,
+        lifetime: Lifetime,
+    ) -> Result<Self, Code> {
+        parent_part(&path)?;
+        let life = match lifetime {
+            Lifetime::Persistent => Life::Persistent,
+            Lifetime::Ephemeral => Life::Ephemeral(author.session),
+            Lifetime::Container => Life::Container,
+            Lifetime::Ttl { millis: millis @ 1..=MAX_TTL_MILLIS } => Life::Ttl { millis },
+            Lifetime::Ttl { .. } => return Err(Code::BadTtl),
+        };
+        let acl = acl.map_or(Ok(None), |acl| author.credentials.resolve(acl, author.version))?;
+        Ok(Self { path, data, life, acl })
     }
 }
 
@@ -112,7 +141,7 @@ impl<'a> Editor<'a> {
         self.note_edit(slot, Edit::Deleted);
         let node = self.tree.remove(slot);
         self.node_events.push(NodeEvent::of(&node, EventKind::Deleted));
-        if let Some(parent) = path::parent(&node.path).and_then(|parent| self.tree.find(parent)) {
+        if let Some(parent) = path::parent(node.path()).and_then(|parent| self.tree.find(parent)) {
             self.count_child(parent, |counters| {
                 counters.children = counters.children.saturating_sub(1)
             });
@@ -123,14 +152,13 @@ impl<'a> Editor<'a> {
     fn change(&mut self, author: &Author<'_>, change: Change) -> Result<Outcome, Code> {
         match change {
             Change::Create { path, data, acl, lifetime, is_sequential, parents } => {
-                let mut node = self.draft(author, path, acl.as_deref(), lifetime)?;
-                node.data = data.into();
-                self.create(author, node, is_sequential, parents).map(Outcome::Created)
+                let draft = Draft::new(author, path, data, acl.as_deref(), lifetime)?;
+                self.create(author, draft, is_sequential, parents).map(Outcome::Created)
             }
             Change::Set { path, data, condition } => {
                 let slot = self.open(author, &path, Permissions::WRITE)?;
                 let node = self.tree.at(slot);
-                check(condition, node, node.version)?;
+                check(condition, node, || node.stamps().version)?;
                 if author.may_not_grow
                     && data.as_ref().is_some_and(|data| data.len() > node.value().len())
                 {
@@ -153,47 +181,26 @@ impl<'a> Editor<'a> {
         }
     }
 
-    fn draft(
-        &self,
-        author: &Author<'_>,
-        path: String,
-        acl: Option<&[Acl]>,
-        lifetime: Lifetime,
-    ) -> Result<Znode, Code> {
-        parent_part(&path)?;
-        let mut node = Znode::new(path.into(), 0, self.zxid, self.time_ms);
-        node.set_life(match lifetime {
-            Lifetime::Persistent => Life::Persistent,
-            Lifetime::Ephemeral => Life::Ephemeral(author.session),
-            Lifetime::Container => Life::Container,
-            Lifetime::Ttl { millis: millis @ 1..=MAX_TTL_MILLIS } => Life::Ttl { millis },
-            Lifetime::Ttl { .. } => return Err(Code::BadTtl),
-        });
-        node.set_acl(acl.map_or(Ok(None), |acl| author.credentials.resolve(acl, author.version))?);
-        Ok(node)
-    }
-
     fn create(
         &mut self,
         author: &Author<'_>,
-        mut node: Znode,
+        mut draft: Draft,
         is_sequential: bool,
         parents: Parents,
     ) -> Result<Created, Code> {
-        let parent_path = parent_part(&node.path)?;
+        let parent_path = parent_part(&draft.path)?;
         let parent = match self.tree.find(parent_path) {
             Some(parent) => parent,
             None if parents == Parents::MustExist => return Err(Code::NoParent),
-            None => self.create_parents(author, parent_path, node.acl(), parents)?,
+            None => self.create_parents(author, parent_path, &draft.acl, parents)?,
         };
+        let place = self.tree.at(parent).counters().created;
         if is_sequential {
-            let number = self.tree.at(parent).counters().created;
-            node.path = format!("{}{number:010}", node.path).into();
+            draft.path = format!("{}{place:010}", draft.path);
         }
-        let slot = self.link(author, parent, node)?;
+        let slot = self.link(author, parent, &mut draft)?;
         self.note_edit(slot, Edit::Created);
-        let node = self.tree.at(slot);
-        Ok(Created { path: String::from(&*node.path), place: node.place, stat: node.stat() })
+        Ok(Created { path: draft.path, place, stat: self.tree.at(slot).stat() })
     }
 
     fn create_parents(
@@ -209,14 +216,11 @@ impl<'a> Editor<'a> {
             slot = match self.tree.find(&path[..end]) {
                 Some(existing) => existing,
                 None => {
-                    let mut node = Znode::new(path[..end].into(), 0, self.zxid, self.time_ms);
-                    node.set_acl(acl.clone());
-                    node.set_life(if parents == Parents::Containers {
-                        Life::Container
-                    } else {
-                        Life::Persistent
-                    });
-                    let made = self.link(author, slot, node)?;
+                    let is_container = parents == Parents::Containers;
+                    let life = if is_container { Life::Container } else { Life::Persistent };
+                    let (path, data) = (path[..end].to_owned(), Some(Bytes::new()));
+                    let mut draft = Draft { path, data, life, acl: acl.clone() };
+                    let made = self.link(author, slot, &mut draft)?;
                     self.note_edit(made, Edit::CreatedAsParent);
                     made
                 }
@@ -225,10 +229,12 @@ impl<'a> Editor<'a> {
         Ok(slot)
     }
 
-    fn link(&mut self, author: &Author<'_>, parent: Slot, mut node: Znode) -> Result<Slot, Code> {
+    /// Leaves the draft only its path.
+    fn link(&mut self, author: &Author<'_>, parent: Slot, draft: &mut Draft) -> Result<Slot, Code> {
+        let Draft { path, data, life, acl } = draft;
         author.rights().require(Permissions::CREATE, self.tree.at(parent).acl())?;
-        author.require_valid(&node.path)?;
-        if self.tree.find(&node.path).is_some() {
+        author.require_valid(path)?;
+        if self.tree.find(path).is_some() {
             return Err(Code::NodeExists);
         }
         if self.tree.at(parent).owner().is_some() {
@@ -237,9 +243,13 @@ impl<'a> Editor<'a> {
         if author.may_not_grow {
             return Err(Code::Full);
         }
-        node.place = self.tree.at(parent).counters().created;
-        self.node_events.push(NodeEvent::of(&node, EventKind::Created));
-        self.remember(|_| Undo::Inserted(node.path.clone()));
+        let place = self.tree.at(parent).counters().created;
+        let mut node = Znode::new(path, data.take(), Stamps::new(place, self.zxid, self.time_ms));
+        node.set_life(*life);
+        node.set_acl(acl.clone());
+        let (kind, acl) = (EventKind::Created, acl.take());
+        self.node_events.push(NodeEvent { kind, path: path.as_str().into(), acl });
+        self.remember(|_| Undo::Inserted(path.as_str().into()));
         let slot = self.tree.insert(node);
         self.count_child(parent, |counters| {
             counters.created = counters.created.wrapping_add(1);
@@ -263,7 +273,7 @@ impl<'a> Editor<'a> {
             .require(Permissions::DELETE, self.tree.get(parent).ok_or(Code::NoNode)?.acl())?;
         let slot = self.tree.find(path).ok_or(Code::NoNode)?;
         let node = self.tree.at(slot);
-        check(condition, node, node.version)?;
+        check(condition, node, || node.stamps().version)?;
         if node.counters().children > 0 {
             return Err(Code::NotEmpty);
         }
@@ -281,7 +291,7 @@ impl<'a> Editor<'a> {
         {
             author.rights().require(Permissions::READ, node.acl())?;
         }
-        check(condition, node, node.version)
+        check(condition, node, || node.stamps().version)
     }
 
     fn add(&mut self, author: &Author<'_>, path: String, amount: i64) -> Result<i64, Code> {
@@ -309,7 +319,7 @@ impl<'a> Editor<'a> {
         let acl = author.credentials.resolve(acl, author.version)?;
         let slot = self.open(author, path, Permissions::ADMIN)?;
         let node = self.tree.at(slot);
-        check(condition, node, node.counters().aversion)?;
+        check(condition, node, || node.counters().aversion)?;
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
         let acl = self.tree.intern(acl);
         self.tree.modify(slot, |node| {
@@ -331,10 +341,7 @@ impl<'a> Editor<'a> {
     /// Sets a node's value without any check. Its event takes over `path`, to save a copy.
     pub fn set(&mut self, slot: Slot, path: String, data: Option<Bytes>) {
         self.remember(|tree| Undo::Modified(tree.at(slot).clone()));
-        self.tree.modify(slot, |node| {
-            (node.data, node.mzxid, node.mtime) = (data.into(), self.zxid, self.time_ms);
-            node.version = node.version.wrapping_add(1);
-        });
+        self.tree.set(slot, data, self.zxid, self.time_ms);
         let (path, acl) =
             (CompactString::from_string_buffer(path), self.tree.at(slot).acl().clone());
         self.node_events.push(NodeEvent { kind: EventKind::Changed, path, acl });
@@ -342,7 +349,7 @@ impl<'a> Editor<'a> {
 
     fn count_child(&mut self, parent: Slot, count: impl FnOnce(&mut Counters)) {
         self.remember(|tree| {
-            Undo::Counted(tree.at(parent).path.clone(), tree.at(parent).counters())
+            Undo::Counted(tree.at(parent).path().into(), tree.at(parent).counters())
         });
         self.tree.modify_counters(parent, |counters| {
             counters.pzxid = self.zxid;
@@ -372,7 +379,7 @@ impl<'a> Editor<'a> {
                 Undo::Inserted(path) => drop(self.tree.remove(slot_of(self.tree, &path))),
                 Undo::Removed(node) => _ = self.tree.insert(node),
                 Undo::Modified(old) => {
-                    self.tree.modify(slot_of(self.tree, &old.path), |node| *node = old)
+                    self.tree.modify(slot_of(self.tree, old.path()), |node| *node = old)
                 }
                 Undo::Counted(path, old) => {
                     self.tree.modify_counters(slot_of(self.tree, &path), |counters| *counters = old)
@@ -382,13 +389,13 @@ impl<'a> Editor<'a> {
     }
 }
 
-fn check(condition: Condition, node: &Znode, version: u64) -> Result<(), Code> {
+fn check(condition: Condition, node: &Znode, version: impl FnOnce() -> u64) -> Result<(), Code> {
     let holds = match condition {
         Condition::Exists => true,
         Condition::Absent => return Err(Code::NodeExists),
-        Condition::Version(expected) => version == expected,
-        Condition::Version31(expected) => version & i32::MAX as u64 == u64::from(expected),
-        Condition::CreatedAt(zxid) => node.czxid == zxid,
+        Condition::Version(expected) => version() == expected,
+        Condition::Version31(expected) => version() & i32::MAX as u64 == u64::from(expected),
+        Condition::CreatedAt(zxid) => node.stamps().czxid == zxid,
         Condition::MaxChildren(count) => node.counters().children <= count,
     };
     holds.then_some(()).ok_or(Code::ConditionFailed)

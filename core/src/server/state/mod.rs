@@ -3,16 +3,17 @@
 pub mod access;
 mod changes;
 pub mod entry;
+mod kept;
 pub mod members;
 mod path_index;
 mod quotas;
+mod record;
 mod room;
 pub mod session;
 mod siblings;
 mod slab;
 pub mod snapshot;
 pub mod tree;
-mod value;
 pub mod znode;
 
 use std::collections::BTreeMap;
@@ -236,8 +237,7 @@ impl State {
         let (session, weight) = (Arc::make_mut(session), changes.iter().map(Change::weight).sum());
         match session.admit(number, confirmed, weight) {
             Admission::Apply => {
-                let reply = editor.write(&author, changes);
-                session.keep(weight, reply.clone());
+                let reply = session.keep(weight, editor.write(&author, changes));
                 Applied::Written { session: id, reply, is_repeat: false }
             }
             Admission::Repeat(reply) => Applied::Written { session: id, reply, is_repeat: true },

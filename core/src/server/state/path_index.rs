@@ -30,7 +30,9 @@ impl Default for PathIndex {
 impl PathIndex {
     pub fn find(&self, nodes: &Slab, path: &str) -> Option<Slot> {
         let (shard, hash) = self.hash(path);
-        let is_it = |&(other, slot): &(u32, Slot)| other == hash && *nodes.get(slot).path == *path;
+        let is_it = |&(other, slot): &(u32, Slot)| {
+            other == hash && nodes.get(slot).path_bytes() == path.as_bytes()
+        };
         self.shards[shard].table.find(widen(hash), is_it).map(|&(_, slot)| slot)
     }
 
@@ -61,7 +63,7 @@ impl PathIndex {
             table.reserve(deferred.len(), rehash);
             std::mem::take(deferred).into_iter().all(|(hash, slot)| {
                 let is_it = |&(other, at): &(u32, Slot)| {
-                    other == hash && nodes.get(at).path == nodes.get(slot).path
+                    other == hash && nodes.get(at).path_bytes() == nodes.get(slot).path_bytes()
                 };
                 let Entry::Vacant(entry) = table.entry(widen(hash), is_it, rehash) else {
                     return false;
@@ -89,21 +91,20 @@ fn rehash(&(hash, _): &(u32, Slot)) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::znode::Znode;
+    use super::super::znode::{Stamps, Znode};
     use super::*;
-    use crate::Zxid;
 
     #[test]
     fn deferred_paths_are_found_once_settled_and_a_repeat_is_told() {
         let (mut nodes, mut index) = (Slab::default(), PathIndex::default());
         let defer = |nodes: &mut Slab, index: &mut PathIndex, number: u32| {
             let path = format!("/{number}");
-            index.defer(&path, nodes.insert(Znode::new(path.as_str().into(), 0, Zxid(0), 0)));
+            index.defer(&path, nodes.insert(Znode::new(&path, None, Stamps::default())));
         };
         (0..1000).for_each(|number| defer(&mut nodes, &mut index, number));
         assert!(index.settle(&nodes));
         for path in (0..1000).map(|number| format!("/{number}")) {
-            assert_eq!(*nodes.get(index.find(&nodes, &path).unwrap()).path, path);
+            assert_eq!(nodes.get(index.find(&nodes, &path).unwrap()).path(), path);
         }
         [1000, 1000].into_iter().for_each(|number| defer(&mut nodes, &mut index, number));
         assert!(!index.settle(&nodes));

@@ -38,10 +38,10 @@ impl Quotas {
         self.0.remove(subtree);
     }
 
-    /// Notes that the node at `path` has added so many nodes and bytes.
+    /// Notes that `node` has added so many nodes and bytes.
     #[inline]
-    pub(super) fn count(&mut self, path: &str, nodes: i64, bytes: i64) {
-        for subtree in lineage((!self.0.is_empty()).then_some(path)) {
+    pub(super) fn count(&mut self, node: &Znode, nodes: i64, bytes: i64) {
+        for subtree in lineage((!self.0.is_empty()).then(|| node.path())) {
             if let Some(quota) = self.0.get_mut(subtree) {
                 quota.nodes.used = quota.nodes.used.saturating_add_signed(nodes);
                 quota.bytes.used = quota.bytes.used.saturating_add_signed(bytes);

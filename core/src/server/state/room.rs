@@ -116,17 +116,18 @@ impl Tally {
             Edit::Resized { from } => (0, length - from as i64),
             Edit::Deleted => (-1, -length),
         };
-        let footprint = bytes + nodes * (node.path.len() as i64 + NODE_OVERHEAD_BYTES as i64);
+        let footprint =
+            bytes + nodes * (node.path_bytes().len() as i64 + NODE_OVERHEAD_BYTES as i64);
         let is_container = node.life() == Life::Container;
         let is_own = node.owner() == Some(self.session);
         let is_lasting = !(is_own || (is_container && edit == Edit::CreatedAsParent));
-        let is_exempt = (is_container && length == 0) || node.path.starts_with(QUOTA_ROOT);
+        let is_exempt = (is_container && length == 0) || node.path().starts_with(QUOTA_ROOT);
         self.footprint.add(footprint, is_lasting, self.step);
         self.has_deleted |= edit == Edit::Deleted;
         self.has_stored |= footprint > 0 && is_lasting && !is_exempt;
         self.has_grown_ephemerals |= footprint > 0 && is_own;
         self.parent_bytes += if edit == Edit::CreatedAsParent { footprint as u64 } else { 0 };
-        for quota in tree.quotas().covering(&node.path) {
+        for quota in tree.quotas().covering(node.path()) {
             let growth = self.subtrees.entry(quota.path.clone()).or_default();
             growth.nodes.add(nodes, is_lasting, self.step);
             growth.bytes.add(bytes, is_lasting, self.step);
@@ -174,7 +175,8 @@ impl Tally {
         let mut total = self.parent_bytes;
         !self.has_grown_ephemerals
             || tree.owned_by(self.session).all(|node| {
-                total += (node.path.len() + node.value().len()) as u64 + NODE_OVERHEAD_BYTES;
+                total +=
+                    (node.path_bytes().len() + node.value().len()) as u64 + NODE_OVERHEAD_BYTES;
                 total <= MAX_SESSION_BYTES
             })
     }

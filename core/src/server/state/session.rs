@@ -1,14 +1,14 @@
 //! A session as every server knows it, with the results that make resending safe.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use subtle::ConstantTimeEq;
 
 use super::entry::Attach;
+use super::kept::{Kept, Results};
 use crate::SessionId;
 use crate::limits::MAX_REQUESTS_IN_FLIGHT;
-use crate::protocol::codec::{Cbor, Malformed, cbor_struct, put_array};
+use crate::protocol::codec::cbor_struct;
 use crate::protocol::{MAX_BYTES_IN_FLIGHT, Password, Reply};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Session {
     pub is_closing: bool,
     last_number: u64,
     /// The results of the latest writes, up to `last_number`, that the client has yet to confirm.
-    kept: VecDeque<Kept>,
+    kept: Results,
     kept_weight: u64,
 }
 cbor_struct!(Session {
@@ -38,14 +38,6 @@ cbor_struct!(Session {
     kept_weight;
     is_closing
 });
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Kept {
-    /// The weight of the request, which bounds that of its result.
-    weight: u32,
-    reply: Reply,
-}
-cbor_struct!(Kept { weight, reply });
 
 /// What to do with a numbered write.
 pub enum Admission {
@@ -70,7 +62,7 @@ impl Session {
             generation: 0,
             is_closing: false,
             last_number: 0,
-            kept: VecDeque::new(),
+            kept: Results::default(),
             kept_weight: 0,
         }
     }
@@ -88,38 +80,30 @@ impl Session {
     /// Forgets the results up to `confirmed`, and judges write `number`. Rule: each number is
     /// applied once, in order, and a repeat gets the first answer.
     pub fn admit(&mut self, number: u64, confirmed: u64, weight: usize) -> Admission {
-        while self.kept.len() as u64 > self.last_number.saturating_sub(confirmed)
-            && let Some(kept) = self.kept.pop_front()
+        while self.kept.count() as u64 > self.last_number.saturating_sub(confirmed)
+            && let Some(forgotten) = self.kept.forget_oldest()
         {
-            self.kept_weight = self.kept_weight.saturating_sub(kept.weight.into());
+            self.kept_weight = self.kept_weight.saturating_sub(forgotten.into());
         }
-        let has_room = self.kept.len() < MAX_REQUESTS_IN_FLIGHT
+        let has_room = self.kept.count() < MAX_REQUESTS_IN_FLIGHT
             && self.kept_weight.saturating_add(weight as u64) <= MAX_BYTES_IN_FLIGHT as u64;
         match self.last_number.checked_sub(number) {
             None if number - self.last_number == 1 && has_room => Admission::Apply,
             None => Admission::Refuse,
-            Some(age) => match self.kept.iter().nth_back(age as usize) {
-                Some(kept) => Admission::Repeat(kept.reply.clone()),
+            Some(age) => match self.kept.at_age(age as usize) {
+                Some(reply) => Admission::Repeat(reply),
                 None => Admission::Refuse,
             },
         }
     }
 
-    /// Records the result of the write just admitted. A refused write uses its number too.
-    pub fn keep(&mut self, weight: usize, reply: Reply) {
+    /// Records the result of the write just admitted, and hands it back. A refused write uses its
+    /// number too.
+    pub fn keep(&mut self, weight: usize, reply: Reply) -> Reply {
         self.last_number += 1;
         self.kept_weight += weight as u64;
-        self.kept.push_back(Kept { weight: weight as u32, reply });
-    }
-}
-
-impl Cbor for VecDeque<Kept> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        put_array(self.len(), out);
-        self.iter().for_each(|kept| kept.encode(out));
-    }
-
-    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Vec::decode(input).map(Self::from)
+        let kept = Kept { weight: weight as u32, reply };
+        self.kept.push(&kept);
+        kept.reply
     }
 }

@@ -19,10 +19,10 @@ impl Siblings {
     }
 
     pub fn insert(&mut self, nodes: &Slab, slot: Slot) {
-        let place = nodes.get(slot).place;
+        let place = nodes.get(slot).stamps().place;
         let run = self.0.entry(place / PLACES_PER_RUN).or_default();
         // A new child is the last, so this seldom looks further than one.
-        let before = run.iter().rposition(|other| nodes.get(*other).place < place);
+        let before = run.iter().rposition(|other| nodes.get(*other).stamps().place < place);
         run.insert(before.map_or(0, |index| index + 1), slot);
     }
 
@@ -47,7 +47,7 @@ impl Siblings {
         };
         self.0.range((run_of(after), run_of(before))).flat_map(move |(_, run)| {
             let count_below =
-                |limit: u64| run.partition_point(|slot| nodes.get(*slot).place < limit);
+                |limit: u64| run.partition_point(|slot| nodes.get(*slot).stamps().place < limit);
             let start =
                 after.map_or(0, |after| after.checked_add(1).map_or(run.len(), count_below));
             run[start..before.map_or(run.len(), count_below).max(start)]

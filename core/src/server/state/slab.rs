@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::znode::Znode;
 
 /// The first write to a block after a freeze copies this many nodes. With its two reference
-/// counts a block just fills 8 KiB, so the allocator has nothing to round up.
-const BLOCK_NODES: usize = ((8 << 10) - 16) / size_of::<Option<Znode>>();
+/// counts a block just fills 2 KiB, so the allocator has nothing to round up.
+const BLOCK_NODES: usize = ((2 << 10) - 16) / size_of::<Option<Znode>>();
 
 /// Where a node is stored. It differs between servers, so nothing replicated depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

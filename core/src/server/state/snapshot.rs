@@ -86,7 +86,7 @@ impl State {
         let mut nodes = chunks.blocks.as_slice().iter().flat_map(|block| block.iter().flatten());
         let is_old = |node: &Znode| {
             let acl = node.acl().as_deref().map_or(&[][..], Vec::as_slice);
-            version_for(&node.path, node.value(), acl) == Version::FIRST
+            version_for(node.path(), node.value(), acl) == Version::FIRST
         };
         if supports < self.version
             && self.tree.quotas().iter().next().is_none()

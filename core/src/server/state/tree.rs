@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use compact_str::CompactString;
 use hashbrown::{HashMap, HashSet};
 
@@ -11,9 +12,9 @@ use super::path_index::PathIndex;
 use super::quotas::Quotas;
 use super::siblings::Siblings;
 use super::slab::{Block, Slab, Slot};
-use super::znode::{Counters, Znode};
+use super::znode::{Counters, Stamps, Znode};
 use crate::model::quota::{LIMITS_NODE, STATS_NODE};
-use crate::{Acl, Node, Permissions, Quota, SessionId, Zxid, path};
+use crate::{Acl, Node, Permissions, SessionId, Zxid, path};
 
 /// Lists the members, in the form that ZooKeeper's clients read.
 pub const CONFIG_NODE: &str = "/zookeeper/config";
@@ -62,7 +63,7 @@ impl Tree {
     pub fn initial() -> Self {
         let mut tree = Self::bare();
         for (path, place) in BUILT_IN {
-            let mut node = Znode::new(path.into(), place, Zxid(0), 0);
+            let mut node = Znode::new(path, Some(Bytes::new()), Stamps::new(place, Zxid(0), 0));
             match BUILT_IN.iter().filter(|(other, _)| path::parent(other) == Some(path)).count() {
                 0 => {}
                 children => node.counters_mut().children = children as u64,
@@ -105,9 +106,7 @@ impl Tree {
     /// A node as clients see it. The one that tells what a quota's subtree holds is always current.
     pub fn read(&self, node: &Znode) -> Node {
         let mut shown = node.node();
-        if let Some(quota) =
-            Quota::subtree_of(&node.path, STATS_NODE).and_then(|it| self.quotas.get(it))
-        {
+        if let Some(quota) = node.quota_subtree(STATS_NODE).and_then(|it| self.quotas.get(it)) {
             (shown.data, shown.is_null) = (quota.stats_text().into(), false);
             shown.stat.data_length = shown.data.len() as u64;
         }
@@ -168,10 +167,12 @@ impl Tree {
     /// order that is the same on every server.
     pub fn oldest_owned_by(&self, session: SessionId, count: usize) -> Vec<Slot> {
         let last = self.slots_of(session).nth(count.saturating_sub(1));
-        let until = last.map_or(Zxid(u64::MAX), |slot| self.at(slot).czxid);
-        let mut slots: Vec<Slot> =
-            self.slots_of(session).take_while(|slot| self.at(*slot).czxid <= until).collect();
-        slots.sort_by_key(|slot| (self.at(*slot).czxid, &self.at(*slot).path));
+        let until = last.map_or(Zxid(u64::MAX), |slot| self.at(slot).stamps().czxid);
+        let mut slots: Vec<Slot> = self
+            .slots_of(session)
+            .take_while(|slot| self.at(*slot).stamps().czxid <= until)
+            .collect();
+        slots.sort_by_key(|slot| (self.at(*slot).stamps().czxid, self.at(*slot).path_bytes()));
         slots
     }
 
@@ -206,42 +207,42 @@ impl Tree {
 
     fn add(&mut self, mut node: Znode, index: impl FnOnce(&mut PathIndex, &str, Slot)) -> Slot {
         node.set_acl(self.intern(node.acl().clone()));
-        self.digest =
-            self.digest.wrapping_add(node.content_digest()).wrapping_add(node.counters_digest());
-        self.data_bytes += (node.path.len() + node.value().len()) as u64;
+        self.digest = self.digest.wrapping_add(node.digest());
         let slot = self.nodes.insert(node);
         let node = self.nodes.get(slot);
-        index(&mut self.by_path, &node.path, slot);
-        if let Some(parent) = path::parent(&node.path) {
+        let (path, bytes) = (node.path(), node.value().len());
+        self.data_bytes += (path.len() + bytes) as u64;
+        index(&mut self.by_path, path, slot);
+        if let Some(parent) = path::parent(path) {
             self.children.entry_ref(parent).or_default().insert(&self.nodes, slot);
         }
-        self.ephemerals.extend(node.owner().map(|owner| (owner, node.czxid, slot)));
+        self.ephemerals.extend(node.owner().map(|owner| (owner, node.stamps().czxid, slot)));
         self.reapable.extend(node.reap_time().map(|time| (time, slot)));
-        self.quotas.count(&node.path, 1, node.value().len() as i64);
+        self.quotas.count(node, 1, bytes as i64);
         self.index_quota(slot);
         slot
     }
 
     pub fn remove(&mut self, slot: Slot) -> Znode {
         let node = self.nodes.remove(slot);
-        self.digest =
-            self.digest.wrapping_sub(node.content_digest()).wrapping_sub(node.counters_digest());
-        self.data_bytes -= (node.path.len() + node.value().len()) as u64;
-        self.by_path.remove(&node.path, slot);
-        if let Some(parent) = path::parent(&node.path)
+        let (path, bytes, stamps) = (node.path(), node.value().len(), node.stamps());
+        self.digest = self.digest.wrapping_sub(node.digest());
+        self.data_bytes -= (path.len() + bytes) as u64;
+        self.by_path.remove(path, slot);
+        if let Some(parent) = path::parent(path)
             && let Some(siblings) = self.children.get_mut(parent)
         {
-            siblings.remove(node.place, slot);
+            siblings.remove(stamps.place, slot);
             if siblings.is_empty() {
                 self.children.remove(parent);
             }
         }
         if let Some(owner) = node.owner() {
-            self.ephemerals.remove(&(owner, node.czxid, slot));
+            self.ephemerals.remove(&(owner, stamps.czxid, slot));
         }
         self.move_reap_time(slot, node.reap_time(), None);
-        self.quotas.count(&node.path, -1, -(node.value().len() as i64));
-        if let Some(subtree) = Quota::subtree_of(&node.path, LIMITS_NODE) {
+        self.quotas.count(&node, -1, -(bytes as i64));
+        if let Some(subtree) = node.quota_subtree(LIMITS_NODE) {
             self.quotas.remove(subtree);
         }
         node
@@ -249,27 +250,44 @@ impl Tree {
 
     /// Changes a node in any way but its path, place and life.
     pub fn modify(&mut self, slot: Slot, change: impl FnOnce(&mut Znode)) {
-        let node = self.nodes.get_mut(slot);
-        let digest_of = |node: &Znode| node.content_digest().wrapping_add(node.counters_digest());
-        let (digest, bytes, reap_time) =
-            (digest_of(node), node.value().len() as u64, node.reap_time());
-        change(node);
-        self.digest = self.digest.wrapping_sub(digest).wrapping_add(digest_of(node));
-        self.data_bytes = self.data_bytes - bytes + node.value().len() as u64;
-        self.quotas.count(&node.path, 0, node.value().len() as i64 - bytes as i64);
-        let new_reap_time = node.reap_time();
-        self.move_reap_time(slot, reap_time, new_reap_time);
-        self.index_quota(slot);
+        self.edit(slot, |node| {
+            let before = node.digest();
+            change(node);
+            node.digest().wrapping_sub(before)
+        });
+    }
+
+    /// Gives a node a new value, as of `zxid`.
+    pub fn set(&mut self, slot: Slot, data: Option<Bytes>, zxid: Zxid, time_ms: u64) {
+        let restamp = |old: Stamps| Stamps {
+            mzxid: zxid,
+            mtime: time_ms,
+            version: old.version.wrapping_add(1),
+            ..old
+        };
+        self.edit(slot, |node| node.set(data, restamp));
     }
 
     /// Changes only a node's counters, at a cost that does not depend on its value.
     pub fn modify_counters(&mut self, slot: Slot, change: impl FnOnce(&mut Counters)) {
         let node = self.nodes.get_mut(slot);
-        let (digest, reap_time) = (node.counters_digest(), node.reap_time());
-        change(node.counters_mut());
-        self.digest = self.digest.wrapping_sub(digest).wrapping_add(node.counters_digest());
+        let reap_time = node.reap_time();
+        self.digest = self.digest.wrapping_add(node.count(change));
         let new_reap_time = node.reap_time();
         self.move_reap_time(slot, reap_time, new_reap_time);
+    }
+
+    /// `change` returns what it adds to the node's digest.
+    fn edit(&mut self, slot: Slot, change: impl FnOnce(&mut Znode) -> u64) {
+        let node = self.nodes.get_mut(slot);
+        let (bytes, reap_time) = (node.value().len(), node.reap_time());
+        self.digest = self.digest.wrapping_add(change(node));
+        let growth = node.value().len() as i64 - bytes as i64;
+        self.data_bytes = self.data_bytes.wrapping_add_signed(growth);
+        self.quotas.count(node, 0, growth);
+        let new_reap_time = node.reap_time();
+        self.move_reap_time(slot, reap_time, new_reap_time);
+        self.index_quota(slot);
     }
 
     /// Shares one copy among the nodes that have the same ACL.
@@ -292,7 +310,7 @@ impl Tree {
         while let Some(parent) = parents.pop() {
             for child in self.children(parent, (None, None)) {
                 visit(child);
-                parents.extend((child.counters().children > 0).then_some(&*child.path));
+                parents.extend((child.counters().children > 0).then(|| child.path()));
             }
         }
     }
@@ -301,7 +319,7 @@ impl Tree {
     #[inline]
     fn index_quota(&mut self, slot: Slot) {
         let limits = self.nodes.get(slot);
-        if let Some(subtree) = Quota::subtree_of(&limits.path, LIMITS_NODE) {
+        if let Some(subtree) = limits.quota_subtree(LIMITS_NODE) {
             let known = self.quotas.get(subtree).map(|quota| (quota.nodes.used, quota.bytes.used));
             let held = known.unwrap_or_else(|| self.measure(subtree));
             self.quotas.define(subtree, limits, held);

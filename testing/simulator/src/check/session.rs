@@ -192,7 +192,7 @@ impl SessionCheck {
             ) => node.is_none(),
             (Query::CountDescendants { .. }, Reply::Count(0)) => node.is_some(),
             (Query::Exists { .. }, Reply::Stat(stat)) => {
-                node.map(|node| node.mzxid()) == stat.map(|stat| stat.mzxid)
+                node.map(|node| node.mzxid()) == stat.as_ref().map(|stat| stat.mzxid)
             }
             (Query::List { .. }, Reply::Page(page)) => {
                 lists(&|name| page.children.iter().any(|child| child.name == name))

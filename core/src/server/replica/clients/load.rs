@@ -152,7 +152,7 @@ fn weigh(state: &State, query: &Query) -> usize {
             let next = || if listing.is_reversed { children.next_back() } else { children.next() };
             let weights = std::iter::from_fn(next).take(count).map(|child| {
                 ITEM_BYTES
-                    + child.path.len()
+                    + child.path_bytes().len()
                     + if listing.with_data { child.value().len() } else { 0 }
             });
             ITEM_BYTES + weights.sum::<usize>()

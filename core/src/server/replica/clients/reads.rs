@@ -41,9 +41,9 @@ impl<'a> Reader<'a> {
             let is_allowed = matches!(query, Query::Get { .. } | Query::List { .. })
                 && bytes <= MAX_ANSWER_BYTES;
             let part = match is_allowed.then(|| self.try_answer(query)) {
-                Some(Ok(Reply::Node(node))) => Part::Node(node),
-                Some(Ok(Reply::Page(page))) => Part::Page(page),
-                Some(Ok(Reply::Names(names))) => Part::Names(names),
+                Some(Ok(Reply::Node(node))) => Part::Node(*node),
+                Some(Ok(Reply::Page(page))) => Part::Page(*page),
+                Some(Ok(Reply::Names(names))) => Part::Names(*names),
                 Some(Err(code)) => Part::Refused(code),
                 _ => Part::Refused(if bytes > MAX_ANSWER_BYTES {
                     Code::TooLarge
@@ -68,25 +68,25 @@ impl<'a> Reader<'a> {
                     return Err(Code::TooLarge);
                 }
                 self.watch_once(&path, WatchKind::Data, watch)?;
-                Reply::Node(tree.read(node))
+                Reply::Node(tree.read(node).into())
             }
             Query::Exists { path, watch } => {
                 if self.config.guards_exists && tree.get(&path).is_some() {
                     self.open(&path, Permissions::READ)?;
                 }
                 self.watch_once(&path, WatchKind::Data, watch)?;
-                Reply::Stat(tree.get(&path).map(Znode::stat))
+                Reply::Stat(tree.get(&path).map(|node| node.stat().into()))
             }
             Query::List { path, listing, watch } => {
                 let parent = self.open(&path, Permissions::READ)?;
                 self.watch_once(&path, WatchKind::Children, watch)?;
                 if listing.limit.is_some() || self.connection.is_native() {
-                    return Ok(Reply::Page(self.page(parent, listing)));
+                    return Ok(Reply::Page(self.page(parent, listing).into()));
                 }
-                let start = parent.path.trim_end_matches('/').len() + 1;
-                let names = tree.children(&path, (None, None)).map(|child| &child.path[start..]);
+                let start = path.trim_end_matches('/').len() + 1;
+                let names = tree.children(&path, (None, None)).map(|child| &child.path()[start..]);
                 self.visited += parent.counters().children as usize;
-                Reply::Names(Names::new(names, parent.stat()))
+                Reply::Names(Names::new(names, parent.stat()).into())
             }
             Query::Acl { path } => {
                 self.acl(self.open(&path, Permissions::READ | Permissions::ADMIN)?)
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
                 self.visited += owned.len();
                 let paths = owned
                     .into_iter()
-                    .map(|slot| &tree.at(slot).path)
+                    .map(|slot| tree.at(slot).path())
                     .filter(|path| path.starts_with(&prefix));
                 Reply::Paths(paths.map(|path| path.to_string()).collect())
             }
@@ -158,7 +158,7 @@ impl<'a> Reader<'a> {
 
     fn page(&self, parent: &Znode, listing: Listing) -> Page {
         let Listing { is_reversed, limit, with_data, .. } = listing;
-        let mut siblings = self.state.tree.children(&parent.path, listing.places());
+        let mut siblings = self.state.tree.children(parent.path(), listing.places());
         let max_count =
             limit.map_or(MAX_PAGE_CHILDREN, |limit| MAX_PAGE_CHILDREN.min(limit as usize));
         let (mut children, mut bytes) = (Vec::new(), 0);
@@ -173,9 +173,9 @@ impl<'a> Reader<'a> {
                 return Page { children, has_more: true, parent: parent.stat() };
             }
             let node = is_shown.then(|| self.state.tree.read(child));
-            let name = path::name(&child.path).to_owned();
+            let name = path::name(child.path()).to_owned();
             bytes += name.len() + weight_of_node(node.as_ref());
-            children.push(Child { name, place: child.place, node });
+            children.push(Child { name, place: child.stamps().place, node });
         }
         Page { children, has_more: siblings.next().is_some(), parent: parent.stat() }
     }
@@ -189,7 +189,7 @@ impl<'a> Reader<'a> {
                 *id = format!("{}:x", id.split(':').next().unwrap_or_default());
             }
         }
-        Reply::Acl { acl, stat: node.stat() }
+        Reply::Acl { acl, stat: node.stat().into() }
     }
 
     /// A backup holds every value and ACL, so where there is a superuser it is theirs alone.
@@ -255,11 +255,11 @@ impl<'a> Reader<'a> {
         };
         let missed = match kind {
             _ if !seen.existed => Some(EventKind::Created),
-            _ if is_native && node.czxid > seen.zxid => Some(EventKind::Deleted),
+            _ if is_native && node.stamps().czxid > seen.zxid => Some(EventKind::Deleted),
             WatchKind::Children => {
                 (node.counters().pzxid > seen.zxid).then_some(EventKind::ChildrenChanged)
             }
-            _ => (node.mzxid > seen.zxid).then_some(EventKind::Changed),
+            _ => (node.stamps().mzxid > seen.zxid).then_some(EventKind::Changed),
         };
         let is_hidden = is_native && !self.rights().may(Permissions::READ, node.acl());
         missed.map(|kind| if is_hidden { EventKind::Resync } else { kind })

@@ -28,7 +28,7 @@ impl Clients {
         });
         let mut room = limit;
         let sessions = state.sessions.keys().take(limit).map(|&session| {
-            let paths = state.tree.owned_by(session).take(room).map(|node| node.path.to_string());
+            let paths = state.tree.owned_by(session).take(room).map(|node| node.path().to_owned());
             let paths: Vec<_> = paths.collect();
             room -= paths.len();
             (session, paths)

@@ -322,7 +322,7 @@ impl Leader {
             self.next_reap = local.now + local.config.timing.reap_interval;
             let due = local.store.state.tree.reapable(local.wall_ms).take(MAX_REAPS_AT_ONCE);
             let reaps: Vec<Txn> =
-                due.map(|node| Txn::Reap { path: node.path.to_string() }).collect();
+                due.map(|node| Txn::Reap { path: node.path().to_owned() }).collect();
             reaps.into_iter().try_for_each(|txn| self.propose(local, txn))?;
         }
         Ok(())

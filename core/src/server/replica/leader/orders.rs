@@ -188,7 +188,7 @@ impl Leader {
         based_on: Option<Zxid>,
     ) -> Result<Option<Reply>, Transition> {
         let before = local.store.members();
-        let published = local.store.state.tree.get(CONFIG_NODE).map(|node| node.mzxid);
+        let published = local.store.state.tree.get(CONFIG_NODE).map(|node| node.stamps().mzxid);
         if !before.is_stored() {
             return Ok(Some(Reply::Refused { code: Code::NeedsUpgrade, step: 0 }));
         } else if before.orders.contains(&token) {
