@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Builder;
 
-/// How long the thread works between two offers.
+/// After this long without sleep, the thread makes an offer once it has run out of ready tasks.
 const STINT: Duration = Duration::from_micros(300);
 /// A wait for events that takes longer than this was a sleep, in which others had the core.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(25);

@@ -82,6 +82,15 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     take_exactly(len, input)
 }
 
+/// Appends a byte string or null.
+#[inline]
+pub fn put_bytes_or_null(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+    match bytes {
+        Some(bytes) => put_bytes(bytes, out),
+        None => out.push(NULL),
+    }
+}
+
 /// Takes a byte string or null without copying it.
 #[inline]
 pub fn take_bytes_or_null<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {

@@ -4,7 +4,7 @@
 
 pub mod codec;
 pub mod framing;
-pub(crate) mod head;
+mod head;
 mod messages;
 mod model_codec;
 mod orders;

@@ -49,7 +49,7 @@ pub enum Enclosure {
 
 pub struct WayBack {
     pub deliveries: mpsc::UnboundedSender<Delivery>,
-    /// Dropped with the last delivery.
+    /// Dropped with the last delivery, or as the server stops.
     pub _open: oneshot::Sender<Infallible>,
 }
 

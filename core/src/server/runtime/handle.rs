@@ -207,11 +207,12 @@ pub struct Responses {
 }
 
 impl Responses {
-    /// Ends once the client has had its time to take a farewell. Drop the connection then.
-    /// Call it once.
+    /// Ends once the client has had its time to take a farewell, or soon after the server has
+    /// stopped. Drop the connection then. Only the first call's future ever ends.
     pub fn cut_off(&mut self) -> impl Future<Output = ()> + use<> {
-        let closed = self.closed.take().expect("one task watches over a connection");
+        let closed = self.closed.take();
         async move {
+            let Some(closed) = closed else { return std::future::pending().await };
             let _ = closed.await;
             tokio::time::sleep(PARTING_TIME).await;
         }

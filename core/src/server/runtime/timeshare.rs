@@ -13,20 +13,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How long connections may go on before the other ready tasks have run.
+/// What all connections together may take before the other ready tasks have run.
 const SLICE: Duration = Duration::from_millis(5);
 
+#[derive(Default)]
 pub struct Timeshare {
-    origin: Instant,
-    /// Since `origin`.
-    ends_nanos: AtomicU64,
+    spent_nanos: AtomicU64,
     is_pausing: AtomicBool,
-}
-
-impl Default for Timeshare {
-    fn default() -> Self {
-        Self { origin: Instant::now(), ends_nanos: 0.into(), is_pausing: false.into() }
-    }
 }
 
 impl Timeshare {
@@ -35,20 +28,19 @@ impl Timeshare {
         let mut pause = None;
         poll_fn(|context| {
             drop(pause.take());
-            if self.now_nanos() >= self.ends_nanos.load(Ordering::Relaxed) {
+            if self.spent_nanos.load(Ordering::Relaxed) >= SLICE.as_nanos() as u64 {
                 if !self.is_pausing.swap(true, Ordering::Relaxed) {
                     pause = Some(Pause(&self));
                 }
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            connection.as_mut().poll(context)
+            let began = Instant::now();
+            let polled = connection.as_mut().poll(context);
+            self.spent_nanos.fetch_add(began.elapsed().as_nanos() as u64, Ordering::Relaxed);
+            polled
         })
         .await
-    }
-
-    fn now_nanos(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
     }
 }
 
@@ -58,7 +50,7 @@ struct Pause<'a>(&'a Timeshare);
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
-        self.0.ends_nanos.store(self.0.now_nanos() + SLICE.as_nanos() as u64, Ordering::Relaxed);
+        self.0.spent_nanos.store(0, Ordering::Relaxed);
         self.0.is_pausing.store(false, Ordering::Relaxed);
     }
 }
@@ -74,12 +66,11 @@ mod tests {
     #[tokio::test]
     async fn another_task_gets_between_a_crowd_which_keeps_its_order() {
         let (share, order) = (Arc::<Timeshare>::default(), Arc::new(Mutex::new(Vec::new())));
-        share.ends_nanos.store(u64::MAX, Ordering::Relaxed);
         let mut tasks = JoinSet::new();
         for name in ["first", "second", "third"] {
             let (spender, order) = (share.clone(), order.clone());
             tasks.spawn(share.clone().run(Box::pin(async move {
-                spender.ends_nanos.store(0, Ordering::Relaxed);
+                spender.spent_nanos.fetch_add(SLICE.as_nanos() as u64, Ordering::Relaxed);
                 order.lock().unwrap().push(name);
             })));
         }

@@ -194,13 +194,14 @@ impl<'a> Editor<'a> {
             None if parents == Parents::MustExist => return Err(Code::NoParent),
             None => self.create_parents(author, parent_path, &draft.acl, parents)?,
         };
-        let place = self.tree.at(parent).counters().created;
         if is_sequential {
-            draft.path = format!("{}{place:010}", draft.path);
+            let number = self.tree.at(parent).counters().created;
+            draft.path = format!("{}{number:010}", draft.path);
         }
-        let slot = self.link(author, parent, &mut draft)?;
+        let (slot, path) = self.link(author, parent, draft)?;
         self.note_edit(slot, Edit::Created);
-        Ok(Created { path: draft.path, place, stat: self.tree.at(slot).stat() })
+        let node = self.tree.at(slot);
+        Ok(Created { path, place: node.stamps().place, stat: node.stat() })
     }
 
     fn create_parents(
@@ -219,8 +220,8 @@ impl<'a> Editor<'a> {
                     let is_container = parents == Parents::Containers;
                     let life = if is_container { Life::Container } else { Life::Persistent };
                     let (path, data) = (path[..end].to_owned(), Some(Bytes::new()));
-                    let mut draft = Draft { path, data, life, acl: acl.clone() };
-                    let made = self.link(author, slot, &mut draft)?;
+                    let draft = Draft { path, data, life, acl: acl.clone() };
+                    let (made, _) = self.link(author, slot, draft)?;
                     self.note_edit(made, Edit::CreatedAsParent);
                     made
                 }
@@ -229,12 +230,17 @@ impl<'a> Editor<'a> {
         Ok(slot)
     }
 
-    /// Leaves the draft only its path.
-    fn link(&mut self, author: &Author<'_>, parent: Slot, draft: &mut Draft) -> Result<Slot, Code> {
+    /// Hands back the draft's path, to save a copy.
+    fn link(
+        &mut self,
+        author: &Author<'_>,
+        parent: Slot,
+        draft: Draft,
+    ) -> Result<(Slot, String), Code> {
         let Draft { path, data, life, acl } = draft;
         author.rights().require(Permissions::CREATE, self.tree.at(parent).acl())?;
-        author.require_valid(path)?;
-        if self.tree.find(path).is_some() {
+        author.require_valid(&path)?;
+        if self.tree.find(&path).is_some() {
             return Err(Code::NodeExists);
         }
         if self.tree.at(parent).owner().is_some() {
@@ -244,10 +250,10 @@ impl<'a> Editor<'a> {
             return Err(Code::Full);
         }
         let place = self.tree.at(parent).counters().created;
-        let mut node = Znode::new(path, data.take(), Stamps::new(place, self.zxid, self.time_ms));
-        node.set_life(*life);
+        let mut node = Znode::new(&path, data, Stamps::new(place, self.zxid, self.time_ms));
+        node.set_life(life);
         node.set_acl(acl.clone());
-        let (kind, acl) = (EventKind::Created, acl.take());
+        let kind = EventKind::Created;
         self.node_events.push(NodeEvent { kind, path: path.as_str().into(), acl });
         self.remember(|_| Undo::Inserted(path.as_str().into()));
         let slot = self.tree.insert(node);
@@ -255,7 +261,7 @@ impl<'a> Editor<'a> {
             counters.created = counters.created.wrapping_add(1);
             counters.children = counters.children.wrapping_add(1);
         });
-        Ok(slot)
+        Ok((slot, path))
     }
 
     fn delete(

@@ -52,8 +52,8 @@ impl Results {
 
     /// The newest has age zero.
     pub fn at_age(&self, age: usize) -> Option<Reply> {
-        let newer = self.sizes.iter().rev().take(age).map(|(_, length)| length).sum::<usize>();
         let (_, length) = self.sizes.iter().nth_back(age)?;
+        let newer = self.sizes.iter().rev().take(age).map(|(_, length)| length).sum::<usize>();
         let end = self.encoded.len() - newer;
         Kept::from_cbor(&self.encoded[end - length..end]).ok().map(|kept| kept.reply)
     }

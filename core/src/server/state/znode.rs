@@ -9,10 +9,9 @@ use super::record::{MAX_RECORD_PATH_BYTES, Parts, Record};
 use crate::limits::{MAX_FIRST_PATH_BYTES, MAX_VALUE_BYTES};
 use crate::model::quota::QUOTA_ROOT;
 use crate::protocol::codec::{
-    Cbor, Fields, Malformed, cbor_enum, cbor_struct, put_array, put_bytes, put_text,
+    Cbor, Fields, Malformed, cbor_enum, cbor_struct, put_array, put_bytes_or_null, put_text,
     take_bytes_or_null, take_text,
 };
-use crate::protocol::head::NULL;
 use crate::{Acl, Node, Quota, SessionId, Stat, Version, Zxid};
 
 /// Up to this size, copying a value for a reader costs about as much as sharing it.
@@ -112,8 +111,8 @@ impl Znode {
         self.record.stamps()
     }
 
-    /// Replaces its value, and makes its stamps from the old ones. Returns what that adds to its
-    /// digest.
+    /// Replaces its value, and makes its stamps from the old ones, whose `place` and `czxid` must
+    /// stay. Returns what that adds to its digest.
     pub fn set(&mut self, data: Option<Bytes>, restamp: impl FnOnce(Stamps) -> Stamps) -> u64 {
         let Parts { path, data: old_data, stamps: old_stamps } = self.parts();
         let (identity, stamps) = (self.identity_digests(), restamp(old_stamps));
@@ -211,6 +210,8 @@ impl Znode {
     fn share(&mut self, shared: Option<Box<Bytes>>) {
         if shared.is_some() || self.shared().is_some() {
             self.extras_mut().shared = shared;
+            let usual = Extras { traits: Traits::usual(self.stamps().czxid), shared: None };
+            self.extras.take_if(|extras| **extras == usual);
         }
     }
 
@@ -287,14 +288,12 @@ impl Cbor for Znode {
         let Stamps { place, czxid, mzxid, ctime, mtime, version } = stamps;
         put_array(9, out);
         put_text(self.path(), out);
-        match data {
-            Some(data) => put_bytes(data, out),
-            None => out.push(NULL),
-        }
+        put_bytes_or_null(data, out);
         [place, czxid.0, mzxid.0, ctime, mtime, version].iter().for_each(|it| it.encode(out));
+        // A large value alone is no reason to store any traits.
         match self.extras.as_ref().filter(|extras| extras.traits != Traits::usual(czxid)) {
             Some(extras) => extras.traits.encode(out),
-            None => out.push(NULL),
+            None => None::<Traits>.encode(out),
         }
     }
 
@@ -313,6 +312,7 @@ impl Cbor for Znode {
             mtime: fields.next(input)?,
             version: fields.next(input)?,
         };
+        // A small value goes straight from the input into the record.
         let mut node = if data.is_some_and(|data| data.len() > MAX_COPIED_BYTES) {
             Self::new(path, data.map(Bytes::copy_from_slice), stamps)
         } else {
@@ -352,7 +352,7 @@ mod tests {
                 node.digest().wrapping_add(node.set(new.clone(), |_| later)),
                 fresh.digest()
             );
-            assert_eq!(node.to_cbor(), fresh.to_cbor());
+            assert_eq!(node, fresh);
             assert_eq!(Znode::from_cbor(&node.to_cbor()), Ok(fresh));
             let Node { data, is_null, .. } = node.node();
             assert_eq!((!is_null).then_some(data), new);
