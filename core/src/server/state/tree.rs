@@ -30,6 +30,9 @@ pub const BUILT_IN: [(&str, u64); 4] = [
 /// What a node is taken to cost beyond its path and value.
 pub const NODE_OVERHEAD_BYTES: u64 = 160;
 
+/// The tree counts the values that are longer than this.
+pub const LONG_VALUE_BYTES: usize = 4 << 10;
+
 pub struct Tree {
     nodes: Slab,
     by_path: PathIndex,
@@ -41,6 +44,7 @@ pub struct Tree {
     quotas: Quotas,
     digest: u64,
     data_bytes: u64,
+    long_values: u64,
 }
 
 impl Tree {
@@ -56,6 +60,7 @@ impl Tree {
             quotas: Quotas::default(),
             digest: 0,
             data_bytes: 0,
+            long_values: 0,
         }
     }
 
@@ -87,6 +92,10 @@ impl Tree {
     /// Bytes of paths and values.
     pub fn data_bytes(&self) -> u64 {
         self.data_bytes
+    }
+
+    pub fn has_long_values(&self) -> bool {
+        self.long_values > 0
     }
 
     /// Roughly the memory that the nodes take.
@@ -212,6 +221,7 @@ impl Tree {
         let node = self.nodes.get(slot);
         let (path, bytes) = (node.path(), node.value().len());
         self.data_bytes += (path.len() + bytes) as u64;
+        self.long_values += count_long(bytes);
         index(&mut self.by_path, path, slot);
         if let Some(parent) = path::parent(path) {
             self.children.entry_ref(parent).or_default().insert(&self.nodes, slot);
@@ -228,6 +238,7 @@ impl Tree {
         let (path, bytes, stamps) = (node.path(), node.value().len(), node.stamps());
         self.digest = self.digest.wrapping_sub(node.digest());
         self.data_bytes -= (path.len() + bytes) as u64;
+        self.long_values -= count_long(bytes);
         self.by_path.remove(path, slot);
         if let Some(parent) = path::parent(path)
             && let Some(siblings) = self.children.get_mut(parent)
@@ -284,6 +295,7 @@ impl Tree {
         self.digest = self.digest.wrapping_add(change(node));
         let growth = node.value().len() as i64 - bytes as i64;
         self.data_bytes = self.data_bytes.wrapping_add_signed(growth);
+        self.long_values = self.long_values - count_long(bytes) + count_long(node.value().len());
         self.quotas.count(node, 0, growth);
         let new_reap_time = node.reap_time();
         self.move_reap_time(slot, reap_time, new_reap_time);
@@ -341,5 +353,28 @@ impl Tree {
             self.reapable.remove(&(old, slot));
         }
         self.reapable.extend(new.map(|new| (new, slot)));
+    }
+}
+
+fn count_long(value_bytes: usize) -> u64 {
+    (value_bytes > LONG_VALUE_BYTES).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_knows_of_a_long_value_however_that_comes_and_goes() {
+        let value = |length| Some(Bytes::from(vec![0; length]));
+        let mut tree = Tree::initial();
+        let slot = tree.insert(Znode::new("/a", value(LONG_VALUE_BYTES + 1), Stamps::default()));
+        assert!(tree.has_long_values());
+        for (length, is_long) in [(LONG_VALUE_BYTES, false), (1 << 20, true), (1 << 19, true)] {
+            tree.set(slot, value(length), Zxid(1), 0);
+            assert_eq!(tree.has_long_values(), is_long);
+        }
+        tree.remove(slot);
+        assert!(!tree.has_long_values());
     }
 }

@@ -10,6 +10,7 @@ use super::Clients;
 use super::connection::{Connection, ConnectionId, ITEM_BYTES, Work};
 use crate::protocol::{Farewell, Query};
 use crate::server::state::State;
+use crate::server::state::tree::LONG_VALUE_BYTES;
 
 /// A read whose answer weighs more than this is heavy.
 pub const LIGHT_BYTES: usize = 8 << 10;
@@ -129,7 +130,10 @@ pub fn holds_up_writes(state: &State, load: &Load, connection: &Connection) -> b
 
 /// Whether `work` may be heavy. It is quick to tell.
 pub fn is_heavy(state: &State, work: &Work) -> bool {
+    const { assert!(ITEM_BYTES + LONG_VALUE_BYTES <= LIGHT_BYTES) };
     match work {
+        // This spares most reads that a write follows a second look at their node.
+        Work::Read { query: Query::Get { .. }, .. } if !state.tree.has_long_values() => false,
         Work::Read { query, .. } => weigh(state, query) > LIGHT_BYTES,
         Work::ReadMany(queries) => {
             let add =
