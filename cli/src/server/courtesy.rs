@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Builder;
 
 /// After this long without sleep, the thread makes an offer once it has run out of ready tasks.
-const STINT: Duration = Duration::from_micros(300);
+const STINT: Duration = Duration::from_micros(200);
 /// A wait for events that takes longer than this was a sleep, in which others had the core.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(25);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
+/// An offer that costs more than this has met a crowd of neighbours that make none.
+const LONG_PAUSE: Duration = Duration::from_millis(10);
 
 /// Adds the offers to a runtime of one thread.
 pub fn add_to(runtime: &mut Builder) {
@@ -51,9 +53,11 @@ impl Stint {
         now >= self.ends
     }
 
-    /// The next stint is no shorter than this pause, so that greedy neighbours cannot starve it.
+    /// A long pause earns as long a stint, so that the thread is not starved. If every pause did,
+    /// two servers would keep each other's pauses long.
     fn note_offer(&mut self, made: Instant, now: Instant) {
-        self.ends = now + STINT.max(now - made);
+        let pause = now - made;
+        self.ends = now + if pause > LONG_PAUSE { pause } else { STINT };
     }
 }
 
@@ -72,14 +76,16 @@ mod tests {
         let stint = &mut Stint::new(start);
         assert!(!is_over_after(stint, start + STINT / 2, Duration::ZERO));
         assert!(!is_over_after(stint, start + STINT, 2 * SHORTEST_SLEEP));
-        assert!(!is_over_after(stint, start + 2 * STINT, Duration::ZERO));
+        assert!(!is_over_after(stint, start + STINT * 5 / 2, Duration::ZERO));
         assert!(is_over_after(stint, start + 3 * STINT, Duration::ZERO));
     }
 
     #[test]
-    fn a_long_pause_earns_as_long_a_stint() {
-        let (start, pause) = (Instant::now(), 100 * STINT);
+    fn only_a_long_pause_earns_as_long_a_stint() {
+        let (start, pause) = (Instant::now(), 2 * LONG_PAUSE);
         let stint = &mut Stint::new(start);
+        stint.note_offer(start, start + LONG_PAUSE);
+        assert!(is_over_after(stint, start + LONG_PAUSE + STINT, Duration::ZERO));
         stint.note_offer(start, start + pause);
         assert!(!is_over_after(stint, start + pause, 2 * SHORTEST_SLEEP));
         assert!(!is_over_after(stint, start + 2 * pause - STINT, Duration::ZERO));
